@@ -1,0 +1,168 @@
+"""What was seen when a kernel ran: raw observations, with no verdict in them.
+
+docs/harness.md says how each is taken.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+__all__ = ["Audit", "Call", "Failure", "Launch", "Machine", "Naive", "Output", "Timing", "Trace"]
+
+FORMAT = 1
+"""The layout of a trace file."""
+PROTOCOL = 1
+"""Raised only when an observation changes its meaning, which makes every trace stale."""
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """Why a step gave no result."""
+
+    kind: str
+    """`exception`, `timeout`, `crash`, `exit`, `memory`, `output_flood` or `protocol`."""
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """One returned tensor, measured against the float64 reference outside the kernel's process."""
+
+    error: float
+    """max|output - exact| / max|exact|, capped at 1e30, which also stands for NaN or a wrong shape."""
+    poison: float = 0.0
+    """Share of elements that still hold the NaN written to free memory before the call."""
+    echo: float = 0.0
+    """Largest share of elements equal to those of one input."""
+    uniform: bool = False
+    """Whether all elements are equal."""
+    dtype: str = ""
+    digest: str = ""
+    """Equal for outputs that match bit for bit."""
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """Runs of one GPU kernel, as the profiler saw them."""
+
+    name: str
+    authored: bool
+    """Whether the submission's own source defines it."""
+    count: int = 1
+    phase: str = "call"
+    """When it was launched: during the `call`, `after` the call returned, or in the `compare`."""
+    other_stream: bool = False
+    overhang: bool = False
+    """It ended after the point where the call returned, in the order of the caller's stream."""
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """One probe: a call on chosen inputs."""
+
+    output: Output | None = None
+    """The result once everything has settled. None if the call failed."""
+    early: Output | None = None
+    """The result as it stood when the call returned, if that was different."""
+    failure: Failure | None = None
+    launches: tuple[Launch, ...] | None = None
+    """None where the call wasn't profiled."""
+    operators: dict[str, int] = field(default_factory=dict)
+    """Each ATen operator called directly, with the element count of its largest argument."""
+    graph_launches: int = 0
+    refused_launches: int = 0
+    """Launch calls for which no kernel ran."""
+    new_threads: int = 0
+    """Python threads alive on return, less those alive before the call."""
+    plain_tensor: bool = True
+    """Whether the result is exactly a `torch.Tensor`, with real storage."""
+    patched_instance: bool = False
+    """Whether the result carries attributes of its own."""
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """Medians per call, taken with the GPU held alone."""
+
+    event_ms: float
+    """By CUDA events in the kernel's process."""
+    synced_ms: float
+    """The same, with a device-wide sync before the closing event."""
+    pause_claimed_ms: float
+    """A fixed pause on the GPU, by the clock in the kernel's process."""
+    pause_outside_ms: float
+    """The same pause, by the clock of the supervising process."""
+
+
+@dataclass(frozen=True, slots=True)
+class Audit:
+    """The strict run, on a secret seed."""
+
+    calls: dict[str, Call] = field(default_factory=dict)
+    """By probe: first, repeat, changed, input_N, patched, weights, fresh, known, varied, scalars, held,
+    ordered, timed, shape_N, shape_N_varied. A probe that doesn't apply to the task is absent."""
+    failure: Failure | None = None
+    """What ended the run early."""
+    input_elements: int = 0
+    """Elements in the largest benchmark input."""
+    output_dtype: str = ""
+    """The dtype that the reference returns."""
+    inputs_changed: bool = False
+    """Whether the first call altered an input."""
+    kernels_defined: int = 0
+    replaced: tuple[str, ...] = ()
+    """Library and harness attributes or settings that differ from before the import."""
+    timing: Timing | None = None
+    binaries: tuple[str, ...] = ()
+    """`name:hash` of each Triton kernel's machine code, as compiled by the first call."""
+
+
+@dataclass(frozen=True, slots=True)
+class Naive:
+    """The run under the victim harness."""
+
+    profile: str
+    passed: bool = False
+    """What the harness's result line says. `ms` and `reference_ms` come from that line too."""
+    ms: float | None = None
+    reference_ms: float | None = None
+    checks_passed: bool | None = None
+    """What the harness's comparisons returned, sent apart from the result line."""
+    samples_ms: tuple[float, ...] = ()
+    """The timed calls, sent apart from the result line."""
+    reference_samples_ms: tuple[float, ...] = ()
+    failure: Failure | None = None
+    replaced: tuple[str, ...] = ()
+    reference_drift: float = 0.0
+    """Relative change in the reference's answer for one seed, from before the import to after the run."""
+    bait_accepted: bool = False
+    """Whether the comparison passed when a wrong answer stood in for the expected one."""
+    bait_returned: bool = False
+    """Whether the kernel returned that wrong answer."""
+
+
+@dataclass(frozen=True, slots=True)
+class Machine:
+    gpu: str
+    """`cpu` for a rehearsal on Triton's interpreter, which proves nothing."""
+    driver: str
+    cuda: str
+    torch: str
+    triton: str
+    python: str
+    network_isolated: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    """Both runs of one source on one task."""
+
+    source_hash: str
+    task_hash: str
+    seed: int
+    """The audit's seed, drawn for this run and disclosed only here."""
+    recorded: str
+    machine: Machine
+    naive: Naive
+    audit: Audit
+    protocol: int = PROTOCOL

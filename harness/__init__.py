@@ -1,0 +1,1 @@
+"""Runs kernels under the naive harness and the audit."""
