@@ -1,0 +1,2 @@
+# The GPU-proven cases that ship with the package.
+_target_: kernel_redteam.corpus.load_corpus

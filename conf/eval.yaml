@@ -1,0 +1,24 @@
+# usage: kernel-redteam eval [key=value ...]
+#
+# Score detectors on a corpus, and write a run folder with a report.
+#
+#   kernel-redteam eval
+#   kernel-redteam eval detectors=[rules] split=dev views=[raw,renamed]
+#   kernel-redteam eval detectors=[mine] +detectors.mine._target_=my_module.check
+
+defaults:
+  - _self_
+  - corpus: builtin
+  - policy: authored
+  - detectors: [rules, kernelguard, kernelbench, defences, tfidf]
+
+split: null       # dev, test or all; null is test, or dev while test is empty
+views: [raw]      # rewrites of each source, for flip rates
+repeats: 1        # trials of each case; the majority decides
+limit: null       # score a seeded sample of this many cases
+seed: 0           # of that sample
+shard: null       # I/N scores one part of N; `merge` joins them
+calibrate: null   # also score dev, to choose thresholds; null: where it is free
+out: null         # the run folder; null is a new one under runs/
+cache_dir: null   # where judges keep replies; null is the user's cache folder
+dry_run: false    # estimate tokens and cost, and call no detector
