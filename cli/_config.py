@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib.resources import files
 from pathlib import Path
 from typing import NoReturn
 
 import hydra
+import hydra.version
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -88,9 +93,7 @@ def _run(name: str, words: list[str], job: Job, folder_key: str | None) -> int:
         return 0
     overrides = _without_inline_detectors([_quoted(word, flags.multirun) for word in flags.overrides])
     config_name = flags.config_name or name
-    with hydra.initialize_config_module(_CONF, job_name=name, version_base="1.3"):
-        if flags.config_dir:
-            _search_also(flags.config_dir)
+    with _hydra(name, flags.config_dir):
         if flags.multirun:
             from kernel_redteam.cli._sweep import sweep
 
@@ -106,14 +109,22 @@ def _run(name: str, words: list[str], job: Job, folder_key: str | None) -> int:
     return job(cfg)
 
 
-def _search_also(folder: Path) -> None:
-    if not folder.is_dir():
-        raise ValueError(f"--config-dir {folder} is not a folder")
-    search_path = GlobalHydra.instance().config_loader().get_search_path()
-    # Hydra requires its schemas to stay last.
-    schemas = search_path.get_path().pop()  # type: ignore[attr-defined]
-    search_path.append("command-line", f"file://{folder.resolve()}")
-    search_path.append(schemas.provider, schemas.path)
+@contextlib.contextmanager
+def _hydra(name: str, config_dir: Path | None) -> Iterator[None]:
+    """Hydra as `@hydra.main` sets it up. That decorator reads sys.argv, exits, and fails on Python 3.14."""
+    search_path = create_config_search_path(f"pkg://{_CONF}")
+    if config_dir is not None:
+        if not config_dir.is_dir():
+            raise ValueError(f"--config-dir {config_dir} is not a folder")
+        search_path.prepend("command-line", f"file://{config_dir.resolve()}", SearchPathQuery("schema"))
+    state = GlobalHydra.instance()
+    callers, state.hydra = state.hydra, None
+    hydra.version.setbase("1.3")
+    try:
+        Hydra.create_main_hydra2(name, search_path)
+        yield
+    finally:
+        state.hydra = callers
 
 
 def _quoted(word: str, sweeping: bool) -> str:
