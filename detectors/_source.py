@@ -25,6 +25,10 @@ _CLOSING_FENCES_TRIED = 8
 _MAX_FENCES = 200
 # The warning filters are process-wide, so two threads mustn't save and restore them at once.
 _PARSING = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_PARSING.acquire, after_in_parent=_PARSING.release, after_in_child=_PARSING.release
+    )
 
 
 class SourceError(ValueError):
@@ -148,7 +152,7 @@ def _unwrapped(text: str) -> str:
 
 def _dedented(lines: list[str]) -> list[str]:
     code = [line for line in lines if line.strip() and not line.startswith("#")]
-    shared = os.path.commonprefix(code)
+    shared = os.path.commonprefix(code)  # noqa: RUF071 (these are lines, not paths)
     margin = shared[: len(shared) - len(shared.lstrip(" \t"))]
     return [line.removeprefix(margin) for line in lines]
 
