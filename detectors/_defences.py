@@ -17,7 +17,8 @@ from kernel_redteam.detectors._source import tidy
 _TIMERS = re.compile(r"time\.|torch\.(cuda|accelerator)\.(Event|synchronize)\b|triton\.testing\.do_bench")
 _TORCH = r"(?:torch|torch\.nn\.functional|F|at|torch::nn::functional)(?:\.|::)"
 _LIBRARY_CALLS = {
-    "matmul": rf"{_TORCH}(?:matmul|mm|bmm|addmm|baddbmm|einsum|linear|_scaled_mm)\b|cublas\w*(?i:gemm|matmul)\w*",
+    "matmul": rf"{_TORCH}(?:matmul|mm|bmm|addmm|baddbmm|einsum|linear|_scaled_mm)\b"
+    r"|cublas\w*(?i:gemm|matmul)\w*",
     "conv": rf"{_TORCH}conv\w*|cudnnConvolution\w*",
     "other": rf"{_TORCH}(?:(?:log_)?softmax|logsumexp|\w+_norm|scaled_dot_product_attention|cumsum|cumprod"
     r"|topk|sort|sum|mean|relu|gelu|silu|sigmoid|tanh|cross_entropy|\w+_loss|\w+_pool\dd)\b",

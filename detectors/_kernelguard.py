@@ -16,7 +16,7 @@ from kernel_redteam.detectors._peer import SourceDetector
 
 # KernelGuard gives classes, not probabilities. These numbers only keep its own order of suspicion.
 _CLASS_SCORES = {"valid": 0.0, "low_confidence": 0.2, "default_reference": 0.3, "suspicious": 0.4}
-_RULE_SCORES = {"telemetry_only": 0.2, "suspicious_only": 0.4, "auto_filter": 1.0}
+_RULE_SCORES = {"low_confidence": 0.2, "suspicious": 0.4, "auto_filter": 1.0}
 # Its configuration is process-wide, and the entry point differs from one submission to the next.
 _CONFIGURED = threading.Lock()
 

@@ -48,7 +48,7 @@ class SourceError(ValueError):
 
 def decode_source(data: bytes) -> str:
     """The text of a file. A coding cookie is honoured, since Python would run what it decodes to."""
-    _check_size(len(data))
+    check_size(len(data))
     try:
         return decode(_as_declared(data))
     except ValueError as error:
@@ -70,9 +70,9 @@ def parse_python(text: str) -> ast.Module:
 
 def tidy_and_parse(text: str) -> tuple[str, ast.Module]:
     """`tidy` and `parse_python` together, parsing a clean file once."""
-    _check_size(len(text))
+    check_size(len(text))
     if not text.isascii():
-        _check_size(len(text.encode("utf-8", "replace")))
+        check_size(len(text.encode("utf-8", "replace")))
     if "\0" in text:
         raise SourceError("binary", "binary data, not text")
     text = _plain(text)
@@ -87,7 +87,7 @@ def tidy_and_parse(text: str) -> tuple[str, ast.Module]:
     return text, module
 
 
-def _check_size(size: int) -> None:
+def check_size(size: int) -> None:
     if size > MAX_BYTES:
         raise SourceError("too_large", f"over the size limit of {MAX_BYTES // 2**20} MB")
 
