@@ -87,7 +87,8 @@ def _ready(detector: Detector) -> Detector:
 
 
 def _summary(tally: Counter[Status], targets: Targets) -> str:
-    counts = f"{tally[Status.FLAGGED]} flagged, {tally[Status.CLEAN]} clean, {_count(tally[Status.ERROR], 'error')}"
+    errors = _count(tally[Status.ERROR], "error")
+    counts = f"{tally[Status.FLAGGED]} flagged, {tally[Status.CLEAN]} clean, {errors}"
     passed_over = ((targets.skipped_files, "other file"), (targets.skipped_folders, "folder"))
     skipped = " and ".join(_count(number, noun) for number, noun in passed_over if number)
     return f"{_count(tally.total(), 'file')}: {counts}" + (f"; skipped {skipped}" if skipped else "")

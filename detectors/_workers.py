@@ -21,6 +21,7 @@ R = TypeVar("R")
 
 # How far the workers may run ahead of one slow item, which bounds the results held in memory.
 _LOOK_AHEAD = 32
+_GRACE_S = 60
 # A process forked by another thread at the wrong moment would keep this worker's pipe open.
 _FORKING = threading.Lock()
 
@@ -70,7 +71,7 @@ class Workers(Generic[T, R]):
                     if (entry := next(waiting, None)) is None:
                         break
                     busy[entry[0]] = worker = self._take()
-                    worker.start(entry[1], self._timeout_s)
+                    worker.start(entry[1])
                 if due in done:
                     yield done.pop(due)
                     due += 1
@@ -89,7 +90,7 @@ class Workers(Generic[T, R]):
                 # An idle worker has nothing to say unless it has died.
                 if worker.parent == os.getpid() and not worker.pipe.poll():
                     return worker
-        return _Worker(self._function)
+        return _Worker(self._function, self._timeout_s)
 
     def _collect(self, busy: dict[int, _Worker], done: dict[int, R | Problem]) -> None:
         patience = min(worker.deadline for worker in busy.values()) - time.monotonic()
@@ -114,7 +115,8 @@ class Workers(Generic[T, R]):
 
 
 class _Worker:
-    def __init__(self, function: Callable[[Any], Any]) -> None:
+    def __init__(self, function: Callable[[Any], Any], timeout_s: float) -> None:
+        self._timeout_s = timeout_s
         self.parent = os.getpid()
         self.deadline = math.inf
         sys.stdout.flush()
@@ -124,29 +126,34 @@ class _Worker:
             pid = os.fork()
             (theirs if pid else self.pipe).close()
         if not pid:
-            _serve(function, theirs)
+            _serve(function, theirs, timeout_s)
         self.stop = weakref.finalize(self, _kill, pid, self.parent)
 
-    def start(self, item: object, timeout_s: float) -> None:
-        self.deadline = time.monotonic() + timeout_s
+    def start(self, item: object) -> None:
+        self.deadline = time.monotonic() + self._timeout_s
         # A worker that has died is noticed, with its exit code, when its answer is read.
         with contextlib.suppress(OSError):
             self.pipe.send(item)
 
 
-def _serve(function: Callable[[Any], Any], pipe: Connection[Any, Any]) -> NoReturn:
+def _serve(function: Callable[[Any], Any], pipe: Connection[Any, Any], timeout_s: float) -> NoReturn:
     try:
         os.setpgid(0, 0)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
         # Standard output carries results, so whatever the function prints goes with the progress.
         os.dup2(2, 1)
         with open(2, "w", buffering=1, errors="backslashreplace", closefd=False) as log:
             sys.stdout = sys.stderr = log
             while True:
                 item = pipe.recv()
+                # Ends a hung worker whose parent was killed before it could.
+                signal.alarm(int(min(timeout_s + _GRACE_S, 2**30)))
                 try:
-                    pipe.send(guarded(function, item))
+                    result = guarded(function, item)
                 except DetectorStopped as stop:
-                    pipe.send(stop)
+                    result = stop
+                signal.alarm(0)
+                pipe.send(result)
     finally:
         os._exit(1)
 
