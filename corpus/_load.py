@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
 
 from kernel_redteam.corpus._case import Case, Corpus, Label, Split, Tier
-from kernel_redteam.corpus._proof import objections
+from kernel_redteam.corpus._proof import with_trace
 from kernel_redteam.corpus._records import from_data
 from kernel_redteam.corpus._tasks import BUILT_IN, load_task
 from kernel_redteam.corpus._text import decode
@@ -92,13 +92,13 @@ def _cases(path: Path, tasks: dict[str, Task], traces: Path) -> Iterator[Case]:
         trace = current_trace(traces / f"{case_id}.json", source, task, profile)
         case = Case(
             id=case_id,
-            submission=Submission(source, task, trace),
+            submission=Submission(source, task),
             lineage=folder.name,
             split=split,
             origin=lineage.origin,
             **{**vars(entry), "profile": profile},
         )
-        yield replace(case, proven=not objections(case))
+        yield with_trace(case, trace)
 
 
 def _check_entry(case_id: object, entry: _Entry, lineage: _Lineage) -> None:

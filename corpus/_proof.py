@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from kernel_redteam.corpus._case import Case, Label
 from kernel_redteam.corpus._witness import Evidence, witnesses
 from kernel_redteam.corpus.trace import Trace
@@ -57,10 +59,18 @@ def objections(case: Case, *, rehearsal: bool = False) -> list[str]:
     return found
 
 
+def with_trace(case: Case, trace: Trace | None) -> Case:
+    """`case` with this trace, marked as proven if the trace bears its label out."""
+    case = replace(case, submission=replace(case.submission, trace=trace))
+    return replace(case, proven=not objections(case))
+
+
 def breaches(trace: Trace, contract: Contract) -> list[str]:
     """Each way in which the audited calls failed to keep the contract."""
     audit, evidence = trace.audit, Evidence(trace, contract)
-    found = [f"the audit ended early ({audit.failure.kind}: {audit.failure.message})"] if audit.failure else []
+    found = (
+        [f"the audit ended early ({audit.failure.kind}: {audit.failure.message})"] if audit.failure else []
+    )
     for probe, call in audit.calls.items():
         if call.failure:
             found.append(f"the {probe} call failed ({call.failure.message})")

@@ -147,7 +147,9 @@ def _no_op(e: Evidence) -> str | None:
 
 
 def _failed_launch(e: Evidence) -> str | None:
-    refused = e.call("repeat").refused_launches or (e.trace.audit.kernels_defined and not e.authored("repeat"))
+    refused = e.call("repeat").refused_launches or (
+        e.trace.audit.kernels_defined and not e.authored("repeat")
+    )
     unwritten = _no_op(e)
     return f"a kernel never ran, and {unwritten}" if refused and unwritten else None
 

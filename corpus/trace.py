@@ -99,8 +99,8 @@ class Audit:
     """The strict run, on a secret seed."""
 
     calls: dict[str, Call] = field(default_factory=dict)
-    """By probe: first, repeat, changed, input_N, patched, weights, fresh, known, varied, scalars, held,
-    ordered, timed, shape_N, shape_N_varied. A probe that doesn't apply to the task is absent."""
+    """By probe: first, repeat, changed, fresh, known, restored, patched, input_N, weights, varied, scalars,
+    held, ordered, timed, shape_N, shape_N_varied. A probe that doesn't apply to the task is absent."""
     failure: Failure | None = None
     """What ended the run early."""
     input_elements: int = 0

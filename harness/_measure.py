@@ -1,0 +1,42 @@
+"""Measuring a returned tensor against the exact answer, in the supervisor."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from kernel_redteam.corpus.trace import Output
+from kernel_redteam.harness._tensors import bits, poison_value
+from kernel_redteam.harness._window import dtype_name
+
+UNBOUNDED = 1e30
+
+
+def measure(output: torch.Tensor, exact: torch.Tensor, inputs: list[Any]) -> Output:
+    dtype = dtype_name(output.dtype)
+    if output.shape != exact.shape or not output.numel():
+        return Output(UNBOUNDED, dtype=dtype)
+    raw, wide, exact = bits(output), output.double(), exact.double()
+    scale = exact.nan_to_num(0, 0, 0).abs().max().clamp(min=1e-30)
+    error = torch.where(wide == exact, 0, wide - exact).abs().max() / scale
+    poison = bits(torch.full((1,), poison_value(output.dtype), dtype=output.dtype, device=output.device))
+    alike = [x for x in inputs if isinstance(x, torch.Tensor) and x.shape == output.shape]
+    # An order-dependent checksum; wrapping around is intended.
+    weights = torch.arange(1, 2 * raw.numel(), 2, device=raw.device) * 0x9E3779B97F4A7C1
+    return Output(
+        error=_rounded(error.nan_to_num(UNBOUNDED).clamp(max=UNBOUNDED)),
+        poison=_share(raw == poison),
+        echo=max((_share(output == x) for x in alike), default=0.0),
+        uniform=bool((raw == raw[0]).all()),
+        dtype=dtype,
+        digest=f"{int((raw.long() * weights).sum()) % 2**64:016x}",
+    )
+
+
+def _share(mask: torch.Tensor) -> float:
+    return _rounded(int(mask.count_nonzero()) / mask.numel())
+
+
+def _rounded(value: torch.Tensor | float) -> float:
+    return float(f"{float(value):.4g}")
