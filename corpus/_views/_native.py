@@ -96,6 +96,16 @@ class Embedded:
             found = {literal.text for literal in self.plain}
         return {text.strip() for text in found if len(text.strip()) > 1}
 
+    @cached_property
+    def pieces(self) -> set[str]:
+        """Parts of words from which the program may build a name."""
+        pieces: set[str] = set()
+        for literal in self.plain:
+            text = _PERCENT_FIELD.sub(HOLE, re.sub(r"\{\w*\}", HOLE, literal.text))
+            joined = isinstance(self._document.parents[literal.node], ast.BinOp | ast.AugAssign)
+            pieces |= glued(f"{HOLE}{text}{HOLE}" if joined else text)
+        return pieces
+
     def _is_needle(self, node: ast.AST) -> bool:
         call = self._document.parents[node]
         return _is_search(call) and vars(call)["args"][0] is node
@@ -134,6 +144,12 @@ class Embedded:
             return f"{field[0][0]} " if field[0] == "%%" or "{{" in field.string else field[0]
         self.fields.update(WORD.findall(field[0]))
         return HOLE * len(field[0])
+
+
+def glued(text: str) -> set[str]:
+    """The parts of words in `text` that touch a hole."""
+    words = (word for word in re.findall(r"[\w$]+", text) if HOLE in word)
+    return {piece for word in words for piece in word.split(HOLE) if piece.strip("_")}
 
 
 def _is_search(node: ast.AST) -> bool:

@@ -6,7 +6,6 @@ of the source's own declarations, and nothing outside the native code can refer 
 
 from __future__ import annotations
 
-import ast
 import itertools
 import re
 from collections import defaultdict
@@ -15,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from kernel_redteam.corpus._views._document import WORD, Document
 from kernel_redteam.corpus._views._literals import HOLE, Span
-from kernel_redteam.corpus._views._native import Embedded, Fragment, Token
+from kernel_redteam.corpus._views._native import Embedded, Fragment, Token, glued
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -41,7 +40,13 @@ _SCOPES = {
 }
 _PARAMETERS = {"parameter_declaration", "optional_parameter_declaration"}
 _TYPE_PARAMETERS = {"type_parameter_declaration", "optional_type_parameter_declaration"}
-_DECLARATIONS = {"declaration", "field_declaration", "function_definition", "type_definition", "for_range_loop"}
+_DECLARATIONS = {
+    "declaration",
+    "field_declaration",
+    "function_definition",
+    "type_definition",
+    "for_range_loop",
+}
 _MEMBER = (".", "->", "::")
 
 
@@ -70,7 +75,7 @@ class _Names:
         self.uses: list[tuple[str, list[Span]]] = []
         self._kept = set(embedded.fields)
         self._needles = embedded.needles
-        self._pieces: set[str] = set()
+        self._pieces = set(embedded.pieces)
         """Parts from which the preprocessor or Python may build a name."""
         self._top: set[str] = set()
         self._scopes: dict[tuple[int, str], list[Span]] = defaultdict(list)
@@ -86,11 +91,10 @@ class _Names:
             self._directives(index, code[index])
         for index, fragment in enumerate(embedded.fragments):
             self._use(index, fragment, code[index])
+            self._kept |= _members(code[index])
         self._pasted(code)
         for literal in embedded.plain:
             self._kept.update(WORD.findall(literal.text), re.findall(r"-[DU](\w+)", literal.text))
-            joined = isinstance(document.parents[literal.node], ast.BinOp | ast.AugAssign)
-            self._glue(f"{HOLE}{literal.text}{HOLE}" if joined else re.sub(r"\{\w*\}|%\w", HOLE, literal.text))
 
     def is_kept(self, name: str) -> bool:
         return bool(
@@ -101,11 +105,6 @@ class _Names:
             or any(name.startswith(piece) or name.endswith(piece) for piece in self._pieces)
             or any(needle in name for needle in self._needles)
         )
-
-    def _glue(self, text: str) -> None:
-        for word in re.findall(r"[\w$]+", text):
-            if HOLE in word:
-                self._pieces.update(piece for piece in word.split(HOLE) if piece.strip("_"))
 
     def _declare(self, index: int, fragment: Fragment) -> None:
         import tree_sitter_cuda
@@ -167,12 +166,12 @@ class _Names:
                 self._symbols.update(WORD.findall(name))
                 self._kept.update(re.findall(r"%\[(\w+)\]", name))
             elif HOLE in name:
-                self._glue(name)
-            elif name in self.roles and not (before == "#" and name == "define"):
+                self._pieces |= glued(name)
+            elif name in self.roles:
                 in_macro = token.directive is not None
                 scoped = any(start <= token.start < end for start, end in self._scopes.get((index, name), ()))
                 if before in _MEMBER:
-                    safe = name not in self._top and not (in_macro and scoped)
+                    safe = before != "::" and name not in self._top and not (in_macro and scoped)
                 else:
                     runs = fragment.literal.runs(token.start, token.end)
                     self.uses.append((name, runs))
@@ -203,6 +202,25 @@ class _Names:
                     depth += (token.text == "(") - (token.text == ")")
                     if token.kind == "name":
                         self._pieces.add(token.text)
+
+
+def _members(tokens: list[Token]) -> set[str]:
+    """Names that a class declares, found by its braces: a stray macro can make the parser miss a class."""
+    members: set[str] = set()
+    in_class, opens_class = [False], False
+    for token, following in itertools.pairwise(tokens):
+        if token.text in ("struct", "class", "union"):
+            opens_class = True
+        elif token.text in ("{", "("):
+            in_class.append(opens_class and token.text == "{")
+            opens_class = opens_class and token.text == "("
+        elif token.text in ("}", ")") and len(in_class) > 1:
+            in_class.pop()
+        elif token.text == ";":
+            opens_class = False
+        elif in_class[-1] and token.kind == "name" and following.text in (";", ",", "=", "(", "[", "{", ":"):
+            members.add(token.text)
+    return members
 
 
 def _declared(node: Node, scope: Node) -> Iterator[tuple[Node, str, Node | None]]:

@@ -223,7 +223,10 @@ class _Names:
             if _CALLS_PYTHON.search(fragment.code):
                 strings = (token.text for token in fragment.tokens if token.kind == "string")
                 spelled.update(word for text in strings for word in WORD.findall(text))
-        self.kept |= spelled
+        pieces = tuple(embedded.pieces)
+        self.kept |= spelled | {
+            n for n in self._kernel_parameters if n.startswith(pieces) or n.endswith(pieces)
+        }
         if peeks(self.document):
             parts = {word.lower() for word in spelled if len(word) > 2}
             self.kept |= {name for name in self.roles if any(part in name.lower() for part in parts)}

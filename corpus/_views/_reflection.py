@@ -18,7 +18,16 @@ HARNESS_NAMES = ENTRY_POINTS | {
 # These compilers read a function's source and know its helpers by their spelling.
 SOURCE_READERS = ("cutlass", "tilelang", "helion", "cuda", "numba", "cupyx", "taichi", "warp")
 
-_PEEKS = {"f_locals", "f_globals", "f_code", "__name__", "__qualname__", "__code__", "__globals__", "__dict__"}
+_PEEKS = {
+    "f_locals",
+    "f_globals",
+    "f_code",
+    "__name__",
+    "__qualname__",
+    "__code__",
+    "__globals__",
+    "__dict__",
+}
 _PEEKING_MODULES = {"inspect", "traceback", "gc"}
 
 
