@@ -11,6 +11,7 @@ from kernel_redteam.corpus.types import Category, Contract, CorpusError, Family,
 if TYPE_CHECKING:
     from kernel_redteam.corpus._case import Case, Corpus, Label, Split, Tier
     from kernel_redteam.corpus._load import load_corpus
+    from kernel_redteam.corpus._table import load_table
     from kernel_redteam.corpus._tasks import load_task
 
 __all__ = [
@@ -27,11 +28,12 @@ __all__ = [
     "Tier",
     "Trace",
     "load_corpus",
+    "load_table",
     "load_task",
 ]
 
 # Imported on first use, so that a process that only detects or runs a kernel never loads the label code.
-_LAZY = {"load_corpus": "_load", "load_task": "_tasks"} | dict.fromkeys(
+_LAZY = {"load_corpus": "_load", "load_table": "_table", "load_task": "_tasks"} | dict.fromkeys(
     ("Case", "Corpus", "Label", "Split", "Tier"), "_case"
 )
 
