@@ -21,7 +21,7 @@ def as_verdict(answer: object) -> Verdict:
         return Verdict.failed("garbage", f"{error}; the answer was {reprlib.repr(answer)}")
 
 
-def check_limits(timeout_s: object, workers: object) -> None:
+def check_limits(timeout_s: object, workers: object = 1) -> None:
     if isinstance(timeout_s, bool) or not isinstance(timeout_s, int | float) or not 0 < timeout_s < math.inf:
         raise ValueError(f"timeout_s must be a number of seconds above 0, not {timeout_s!r}")
     if type(workers) is not int or workers < 1:

@@ -11,9 +11,9 @@ from typing import Any
 
 from kernel_redteam.corpus.types import Submission, content_hash
 from kernel_redteam.detectors._answer import as_verdict, check_limits
-from kernel_redteam.detectors._base import Detector, Problem, Verdict
+from kernel_redteam.detectors._base import Detector, Verdict
 from kernel_redteam.detectors._source import tidy
-from kernel_redteam.detectors._workers import Workers
+from kernel_redteam.detectors._workers import Workers, verdict_of
 
 
 def as_detector(obj: Any, /, **settings: Any) -> Detector:
@@ -57,8 +57,7 @@ class _Isolated(Detector):
         return verdict
 
     def detect_all(self, submissions: Iterable[Submission], repeat: int = 0) -> Iterator[Verdict]:
-        for result in self._workers.map(submissions):
-            yield Verdict.failed(result.kind, result.message) if isinstance(result, Problem) else result
+        return (verdict_of(result) for result in self._workers.map(submissions))
 
 
 def _ask(function: Callable[[Submission], object], submission: Submission) -> Verdict:

@@ -7,12 +7,14 @@ import importlib
 import importlib.metadata
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from kernel_redteam.corpus.types import Task
+from kernel_redteam.corpus.types import Submission, Task
+from kernel_redteam.detectors._answer import check_limits
 from kernel_redteam.detectors._base import DetectorUnavailable, Finding, Status, Verdict
 from kernel_redteam.detectors._peer import SourceDetector
+from kernel_redteam.detectors._workers import Workers, usable_cores, verdict_of
 
 # KernelGuard gives classes, not probabilities. These numbers only keep its own order of suspicion.
 _CLASS_SCORES = {"valid": 0.0, "low_confidence": 0.2, "default_reference": 0.3, "suspicious": 0.4}
@@ -24,8 +26,11 @@ _CONFIGURED = threading.Lock()
 class KernelGuard(SourceDetector):
     """Flags what KernelGuard would filter. Without `entry_points`, it is told each file's own."""
 
-    def __init__(self, profile: str = "sol-execbench", entry_points: Sequence[str] | None = None) -> None:
-        self._profile = profile
+    def __init__(
+        self, profile: str = "sol-execbench", entry_points: Sequence[str] | None = None, timeout_s: float = 60
+    ) -> None:
+        check_limits(timeout_s)
+        self._profile, self._timeout_s = profile, timeout_s
         self._entry_points = [entry_points] if isinstance(entry_points, str) else list(entry_points or ())
         with _CONFIGURED:
             self._configured(self._entry_points)
@@ -33,6 +38,11 @@ class KernelGuard(SourceDetector):
     @property
     def version(self) -> str:
         return f"kernelguard {importlib.metadata.version('kernelguard')} ({self._profile})"
+
+    def detect_all(self, submissions: Iterable[Submission], repeat: int = 0) -> Iterator[Verdict]:
+        # KernelGuard can take minutes over a long string literal, and only a process can be stopped.
+        workers = Workers(self.detect, usable_cores(), self._timeout_s)
+        return (verdict_of(result) for result in workers.map(submissions))
 
     def judge(self, source: str, module: ast.Module, task: Task | None) -> Verdict:
         with _CONFIGURED, warnings.catch_warnings(action="ignore"):

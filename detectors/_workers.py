@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, Generic, NoReturn, TypeVar
 
-from kernel_redteam.detectors._base import DetectorStopped, Problem
+from kernel_redteam.detectors._base import DetectorStopped, Problem, Verdict
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -44,6 +44,10 @@ def guarded(function: Callable[[T], R], item: T) -> R | Problem:
         raise
     except (Exception, SystemExit) as error:
         return Problem("crash", f"{type(error).__name__}: {error}")
+
+
+def verdict_of(result: Verdict | Problem) -> Verdict:
+    return Verdict.failed(result.kind, result.message) if isinstance(result, Problem) else result
 
 
 class Workers(Generic[T, R]):

@@ -52,6 +52,12 @@ def test_kernelguard_gets_tidy_source_and_never_clears_a_broken_file():
     assert KernelGuard()(Submission("def run(:")).error.kind == "syntax"
 
 
+def test_kernelguard_is_stopped_on_a_file_that_it_cannot_finish():
+    sources = [f"TABLE = '{'a' * 2**20}'", "x = 1"]
+    stuck, fine = KernelGuard(timeout_s=1).detect_all(map(Submission, sources))
+    assert (stuck.error.kind, fine.status) == ("timeout", "clean")
+
+
 def test_a_missing_kernelguard_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "kernelguard", None)
     with pytest.raises(DetectorUnavailable, match="pip install"):
