@@ -36,7 +36,7 @@ class Tfidf(SourceDetector, Trainable):
         from sklearn.linear_model import LogisticRegression
 
         if len(set(is_hack)) < 2:
-            raise DetectorUnavailable("it needs both hacks and honest cases to learn from")
+            raise DetectorUnavailable("tfidf needs both hacks and honest cases to learn from")
         vectorizer = TfidfVectorizer(token_pattern=_TOKEN, ngram_range=(1, 2), sublinear_tf=True)
         features = vectorizer.fit_transform([tidy(submission.source) for submission in submissions])
         model = LogisticRegression(C=self._c, class_weight="balanced", solver="liblinear", random_state=0)
