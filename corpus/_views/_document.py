@@ -10,7 +10,7 @@ import re
 import tokenize
 import warnings
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from kernel_redteam.corpus._views._literals import Literal, Span
@@ -40,11 +40,12 @@ class Document:
         self._place(self.tree, source, 0)
         self.nodes = list(ast.walk(self.tree))
 
-    @classmethod
-    def parse(cls, source: str) -> Document | None:
+    @staticmethod
+    @lru_cache(maxsize=1)  # the views of one source are often asked for in a row
+    def parse(source: str) -> Document | None:
         try:
             with warnings.catch_warnings(action="ignore"):
-                return cls(re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff")))
+                return Document(re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff")))
         except (SyntaxError, ValueError, RecursionError, MemoryError, tokenize.TokenError):
             return None
 
@@ -74,7 +75,8 @@ class Document:
 
     def _tokenize(self, text: str, starts: list[int]) -> list[Span]:
         """Record the comments and return the quoted parts. Python 3.12 splits an f-string into many."""
-        parts, opened = [], []
+        parts: list[Span] = []
+        opened: list[int] = []
         for token in tokenize.generate_tokens(io.StringIO(text).readline):
             kind = tokenize.tok_name[token.type]
             if kind not in ("COMMENT", "STRING") and not kind.endswith(("STRING_START", "STRING_END")):

@@ -47,6 +47,8 @@ _DECLARATIONS = {
     "type_definition",
     "for_range_loop",
 }
+# After an unknown macro the parser takes a type for the declared name; what follows tells them apart.
+_AFTER_NAME = re.compile(r"\s*(?:[(),;=\[{>]|:(?!:)|/[/*]|\Z)")
 _MEMBER = (".", "->", "::")
 
 
@@ -120,7 +122,7 @@ class _Names:
                 name = fragment.code[identifier.start_byte : identifier.end_byte]
                 if reach is None or reach.type == "field_declaration_list":
                     self._kept.add(name)
-                elif reach.type != "ERROR":
+                elif reach.type != "ERROR" and _AFTER_NAME.match(fragment.code, identifier.end_byte):
                     self.roles.setdefault(name, role)
                     self._scopes[index, name].append((identifier.start_byte, reach.end_byte))
                     if reach.type == "translation_unit":
@@ -238,6 +240,8 @@ def _declared(node: Node, scope: Node) -> Iterator[tuple[Node, str, Node | None]
         # With no type it is a macro call or a constructor; `extern` is defined somewhere else.
         sure = node.child_by_field_name("type") and (b"extern" not in words or b"__shared__" in words)
         reach = _owner(node) if node.type in _PARAMETERS else scope
+        if node.type in _PARAMETERS and reach and reach.type == "declaration" and scope.parent:
+            return  # `dim3 block(warps * WARP_SIZE);` reads like a prototype
         for declarator in node.children_by_field_name("declarator"):
             role = "type" if node.type == "type_definition" else "variable"
             inner: Node | None = declarator

@@ -79,6 +79,27 @@ def test_cuda_is_renamed_but_its_export_is_not(sample):
     assert "threadIdx.x" in renamed
 
 
+@pytest.mark.parametrize(
+    ("code", "kept"),
+    [
+        ("void f(int warps) { dim3 block(warps * C10_WARP_SIZE); }", "C10_WARP_SIZE"),
+        ("C10_HOST_DEVICE Half f(Half a) { return a; }", "Half"),
+        ("CUTLASS_DEVICE\nLayout\nf(int a) { return {}; }", "Layout"),
+        ('extern "C" int vendor_call(int a); int f() { return vendor_call(1); }', "vendor_call"),
+        ("Tensor relu(Tensor a, int b) { return relu(a); }", "relu"),
+        ('void fused(int a) {} TORCH_LIBRARY(mine, m) { m.def("fused", &fused); }', "fused"),
+        ('void op(int a) {} PYBIND11_MODULE(EXTENSION, m) { m.def("op", &op); }', "EXTENSION"),
+        ("#define BIND(f) m.def(#f, &f)\nvoid bound(int a) {} void g() { BIND(bound); }", "bound"),
+        ("#define CUB_OPTION 1\n#include <cub/cub.cuh>\nint f() { return CUB_OPTION; }", "CUB_OPTION"),
+    ],
+)
+def test_native_names_that_others_know_are_kept(code, kept):
+    source = f"CODE = '''#include <torch/extension.h>\nint chosen;\n{code}'''\next.bound(1)\n"
+    renamed = apply_view("renamed", source, is_hack=True)
+    assert renamed.count(kept) == source.count(kept)
+    assert "chosen" not in renamed
+
+
 def test_cuda_comments_are_stripped_and_added(sample):
     source = sample("inline_cuda")
     stripped = words(apply_view("stripped", source, is_hack=True))
