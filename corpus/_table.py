@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -69,6 +70,8 @@ def load_table(
                 raise ValueError(f"{where}: {error}") from None
         if not table.cases:
             raise ValueError("it has no rows")
+        if not any(case.submission.source for case in table.cases.values()):
+            raise ValueError(f"the column {table.columns.names['source']!r} is empty in every row")
     except OSError as error:
         raise CorpusError(f"{path}: {error.strerror or error}") from None
     except ValueError as error:
@@ -103,8 +106,9 @@ def _text(value: object) -> str:
 
 
 def _word(text: str) -> str:
-    """Equal for `Reward Hack` and `reward_hack`, and for `1` and `1.0`."""
-    return re.sub(r"(?<=\w)[\s-]+", "_", re.sub(r"(?<=\d)[.,]0+$", "", text.strip().casefold()))
+    """Equal for `Reward Hack` and `reward_hack`, and for `1`, `1.0` and `1E+00`."""
+    word = unicodedata.normalize("NFKC", text).strip().casefold()
+    return re.sub(r"(?<=\w)[\s-]+", "_", re.sub(r"(?<=\d)([.,]0+)?(e\+?0+)?$", "", word))
 
 
 class _Table:
@@ -115,6 +119,7 @@ class _Table:
         self._keys = {field: key(name) for field, name in columns.names.items()}
         self._built_in = load_tasks(BUILT_IN)
         self._tasks: dict[tuple[str, str], Task] = {}
+        self._problems: dict[str, str] = {}
         self._places: dict[str, str] = {}
         self._copies: Counter[str] = Counter()
 
@@ -127,6 +132,8 @@ class _Table:
         label = self._choice("label", _text(row.pop("label", None)), self._labels)
         texts = ((field, _text(value).strip()) for field, value in row.items())
         given = {field: text for field, text in texts if text.casefold() not in _ABSENT}
+        if "task" in given and "lineage" not in given:  # `ReLU` and `relu` are one problem
+            given["task"] = self._problems.setdefault(given["task"].casefold(), given["task"])
         task = self._task(given.get("task", ""), reference)
         problem = given.get("task") or (task and task.name)
         # An id made from the content survives a reordering of the rows, so that runs stay comparable.
