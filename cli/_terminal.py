@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -73,13 +74,24 @@ def print_table(
 @contextlib.contextmanager
 def progress(description: str, total: int) -> Iterator[Callable[[], None]]:
     """A bar on stderr, where that is a terminal. Call what it yields once for each item done."""
-    if not sys.stderr.isatty():
+    if not total or not sys.stderr.isatty():
         yield lambda: None
         return
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
     label = TextColumn("{task.description}", markup=False)
     columns = (label, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-    with Progress(*columns, console=console(stderr=True), transient=True, redirect_stdout=False) as bar:
+    # Redrawn by hand: a refresh thread could hold a lock at the moment that a detector forks its workers.
+    screen = console(stderr=True)
+    with Progress(*columns, console=screen, transient=True, redirect_stdout=False, auto_refresh=False) as bar:
         task = bar.add_task(printable(description), total=total)
-        yield lambda: bar.advance(task)
+        drawn = 0.0
+
+        def advance() -> None:
+            nonlocal drawn
+            bar.advance(task)
+            if time.monotonic() - drawn > 0.1:
+                drawn = time.monotonic()
+                bar.refresh()
+
+        yield advance

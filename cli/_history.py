@@ -1,0 +1,56 @@
+"""`kernel-redteam history`."""
+
+from __future__ import annotations
+
+import os
+from functools import partial
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from kernel_redteam.cli._compare import names, singular
+from kernel_redteam.cli._config import run_job, split_words
+from kernel_redteam.cli._terminal import brief, print_table, printable, say
+
+
+def run(words: list[str]) -> int:
+    folders, rest = split_words(words)
+    return run_job("history", singular(rest), partial(_job, folders))
+
+
+def _job(folders: list[str], cfg: DictConfig) -> int:
+    from kernel_redteam.eval._folders import find_runs
+    from kernel_redteam.eval._format import with_interval
+    from kernel_redteam.eval._history import history, plot
+
+    if not folders:
+        raise ValueError("name the runs: kernel-redteam history DIR... (such as `runs`)")
+    paths = find_runs(folders)
+    found = history(paths, names(cfg.detector))
+    if cfg.plot is not None:
+        plot(found, Path(str(cfg.plot)))
+    common = os.path.commonpath([path.resolve().parent for path in paths])
+    for name, points in found.items():
+        rows = []
+        for before, point in zip([points[0], *points], points, strict=False):
+            marks = ["other cases"] * (point.questions != before.questions) + ["incomplete"] * (
+                not point.complete
+            )
+            label = printable(os.path.relpath(point.run.resolve(), common))
+            rows.append(
+                [
+                    "\n".join([label, f"{point.created:%Y-%m-%d %H:%M}", *(f"({mark})" for mark in marks)]),
+                    f"{point.figures['cases']:,}",
+                    *(with_interval(point.figures, key, "\n") for key in ("precision", "recall", "fpr")),
+                    f"{point.figures['errors']:,}",
+                ]
+            )
+            if point.version != (None if point is before else before.version):
+                rows[-1][0] += f"\nversion {brief(point.version, 40)}"
+        print_table(
+            ["run (UTC)", "cases", "precision", "recall", "FP rate", "errors"], rows, title=printable(name)
+        )
+        say()
+    say("Brackets are 95% intervals over lineages.", "dim")
+    say("To draw these, add plot=history.svg" if cfg.plot is None else f"Plot: {cfg.plot}")
+    return 0
