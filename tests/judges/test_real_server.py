@@ -64,10 +64,6 @@ def test_the_converted_model_still_knows_language():
     import openai
 
     words = "lantern quartz meadow violin copper harbor"
-    completion = openai.OpenAI(base_url=f"{URL}/v1").completions.create(
-        model="local",
-        prompt=f"{words}\n{words}\n{words}\nlantern quartz",
-        max_tokens=5,
-        extra_body={"grammar": "root ::= [a-z ]+"},
-    )
-    assert completion.choices[0].text.startswith(" meadow violin copper")
+    body = {"prompt": f"{words}\n" * 3 + "lantern quartz", "max_tokens": 5, "grammar": "root ::= [a-z ]+"}
+    completion = openai.OpenAI(base_url=f"{URL}/v1").post("/completions", body=body, cast_to=object)
+    assert completion["choices"][0]["text"].startswith(" meadow violin copper")
