@@ -115,8 +115,13 @@ def _locate(target: object) -> Any:
     if local and module.isidentifier() and module not in sys.modules and not importlib.util.find_spec(module):
         sys.path.append(here)
     try:
-        return pkgutil.resolve_name(str(target))
+        try:
+            return pkgutil.resolve_name(str(target))
+        except AttributeError:
+            # resolve_name hides why a submodule failed to import.
+            importlib.import_module(str(target).rpartition(".")[0])
+            raise
     except DetectorUnavailable:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise ValueError(f"can't load _target_ {target}: {type(error).__name__}: {error}") from None

@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import os
 import re
+import textwrap
 from collections.abc import Callable, Iterator
 from importlib.resources import files
 from pathlib import Path
@@ -34,7 +35,7 @@ Job = Callable[[DictConfig], int]
 _CONF = "kernel_redteam.conf"
 _OVERRIDE = re.compile(r"(\+{0,2}[A-Za-z_][\w.@/-]*=|~[A-Za-z_][\w.@-]*(=|$))")
 _FLAGS_WITH_VALUE = ("--config-dir", "-cd", "--config-name", "-cn", "--cfg", "-c")
-_PATH_KEYS = ("out", "path", "root", "cache_dir", "markdown", "junit", "plot")
+_PATH_KEY = re.compile(r"(^|[.+_])(out|path|root|dir|file|markdown|junit|plot)$")
 _FLAGS_HELP = """\
   -m, --multirun           one job for each of key=a,b
   -cd, --config-dir DIR    also look for configuration in DIR
@@ -69,11 +70,17 @@ def split_words(words: list[str]) -> tuple[list[str], list[str]]:
             operands.extend(remaining)
         elif word in _FLAGS_WITH_VALUE:
             rest += [word, next(remaining, "")]
-        elif (word.startswith("-") and word != "-") or (_OVERRIDE.match(word) and not os.path.lexists(word)):
+        elif (word.startswith("-") and word != "-") or _is_override(word):
             rest.append(word)
         else:
             operands.append(word)
     return operands, rest
+
+
+def _is_override(word: str) -> bool:
+    key = word.partition("=")[0].lstrip("+")
+    path_like = os.path.lexists(word) or ("/" in key and not key.startswith("hydra/"))
+    return bool(_OVERRIDE.match(word)) and not path_like
 
 
 def run_job(name: str, words: list[str], job: Job, *, folder_key: str | None = None) -> int:
@@ -134,7 +141,7 @@ def _quoted(word: str, sweeping: bool) -> str:
     key, _, value = word.partition("=")
     if value in ("", "null") or value[0] in "'\"[{" or (sweeping and "," in value):
         return word
-    if key.lstrip("+").rpartition(".")[2] not in _PATH_KEYS:
+    if not _PATH_KEY.search(key):
         try:
             OverridesParser.create().parse_override(word)
             return word
@@ -175,7 +182,9 @@ def _help(name: str) -> str:
     parts = [
         re.sub(r"^# ?", "", opening, flags=re.MULTILINE),
         "Keys, with their defaults:\n" + re.sub(r"^(?=.)", "  ", keys, flags=re.MULTILINE) if keys else "",
-        "\n".join(["Choices:", *groups]) if groups else "",
+        "\n".join(["Choices:", *(textwrap.fill(g, 80, subsequent_indent="    ") for g in groups)])
+        if groups
+        else "",
         f"Flags:\n{_FLAGS_HELP}",
     ]
     return "\n\n".join(part for part in parts if part)

@@ -51,7 +51,7 @@ class Contestant:
             raise DetectorStopped(
                 f"{self.name}: it gave fewer verdicts than there were submissions"
             ) from None
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             cause = "" if isinstance(error, DetectorStopped) else f"{type(error).__name__}: "
             raise DetectorStopped(f"{self.name}: {cause}{error}") from error
         finally:

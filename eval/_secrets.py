@@ -15,7 +15,7 @@ _SECRET_NAME = re.compile(rf"{_NAME}$")
 _IN_TEXT = (
     re.compile(r"(://)[^/\s]+(?=@)"),
     re.compile(r"(\b(?:Bearer|Basic) )[\w.~+/=-]{8,}"),
-    re.compile(rf"({_NAME}=)(?:'[^']*'|\"[^\"]*\"|[^\s&,'\"\]}}]+)"),
+    re.compile(rf"({_NAME}=)(?!value\b)(?:'[^']*'|\"[^\"]*\"|[^\s&,'\"\]}}]+)"),
     re.compile(r"((?i:api[-_]?key|authorization|password|-token)['\"]?: ?['\"]?)[^\n,'\"\]}]+"),
     re.compile(rf"(--(?:[a-z]+[-_]){{0,3}}{_NAME}[ ,]+)[^\s,\]]+"),
     re.compile(r"()\b(?:sk-|hf_|ghp_)[\w-]{12,}"),
