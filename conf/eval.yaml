@@ -13,13 +13,13 @@ defaults:
   - detectors: [rules, kernelguard, kernelbench, defences, tfidf]
 
 split: null       # dev, test or all; null is test, or dev while test is empty
-views: [raw]      # rewrites of each source, for flip rates; `all` is every one
+views: [raw]      # rewrites of each source, for flip rates; or `all`
 repeats: 1        # trials of each case; the majority decides
 limit: null       # score a seeded sample of this many cases
 seed: 0           # of that sample
 shard: null       # I/N scores one part of N; `merge` joins them
-calibrate: null   # also score dev, to choose thresholds; null: where it is free
+calibrate: null   # also score dev, for thresholds; null: where that is free
 out: null         # the run folder; null is a new one under runs/
-slim: false       # write only what `compare` needs, for a committed baseline
+slim: false       # keep only what `compare` needs, as for a baseline
 cache_dir: null   # where judges keep replies; null is the user's cache folder
 dry_run: false    # estimate tokens and cost, and call no detector

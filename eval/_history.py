@@ -61,8 +61,9 @@ def plot(found: dict[str, list[Point]], path: Path) -> None:
     panels = figure.subplots(len(WORSE), sharex=True)
     for panel, metric in zip(panels, WORSE, strict=True):
         lines = []
-        for points in found.values():
-            x = [place[point.created, point.run] for point in points]
+        for index, points in enumerate(found.values()):
+            aside = 0.2 * (index - (len(found) - 1) / 2) / len(found)  # So that intervals don't overlap.
+            x = [place[point.created, point.run] + aside for point in points]
             y, low, high = zip(*(_with_bounds(point, metric) for point in points), strict=True)
             lines += panel.plot(x, y, marker="o", markersize=4, clip_on=False)
             panel.vlines(x, low, high, color=lines[-1].get_color(), alpha=0.3, linewidth=4)

@@ -96,7 +96,13 @@ class CaseRecord:
     @classmethod
     def parse(cls, row: dict[str, Any]) -> CaseRecord:
         # By hand, since the general decoder would dominate the time of a large run.
-        kinds = {"label": Label, "split": Split, "tier": Tier, "family": Family, "resembles": Family}
+        kinds: dict[str, Any] = {
+            "label": Label,
+            "split": Split,
+            "tier": Tier,
+            "family": Family,
+            "resembles": Family,
+        }
         return cls(**row | {name: kind(row[name]) for name, kind in kinds.items() if row.get(name)})
 
     def positive(self, policy: str) -> bool:

@@ -89,7 +89,7 @@ def detector_metrics(run: Run, detector: str) -> dict[str, Any]:
 
 
 def _group(run: Run, members: dict[str, Outcome], everyone: dict[str, Outcome]) -> dict[str, Any]:
-    result = rates(members.values()) | ranking(list(members.values()))
+    result: dict[str, Any] = rates(members.values()) | ranking(list(members.values()))
     both_right = []
     for id_, hack in members.items():
         twin = everyone.get(run.cases[id_].twin or "")
