@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -45,6 +47,16 @@ class _Lineage:
     origin: str = "model-written"
 
 
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    """Refuses a repeated key, of which YAML would keep the last without a word."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        for key, count in Counter(str(key.value) for key, _ in node.value).items():
+            if count > 1:
+                raise ValueError(f"{key!r} appears twice")
+        return super().construct_mapping(node, deep)
+
+
 def load_corpus(root: str | Path | None = None) -> Corpus:
     """The built-in corpus, or a folder laid out like it. A folder may use the built-in tasks too."""
     root = BUILT_IN if root is None else Path(root)
@@ -76,7 +88,7 @@ def load_lineage(path: Path, tasks: dict[str, Task], traces: Path) -> list[Case]
 
 
 def _cases(path: Path, tasks: dict[str, Task], traces: Path) -> Iterator[Case]:
-    data = yaml.load(decode(path.read_bytes()), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    data = yaml.load(decode(path.read_bytes()), _Loader)
     if isinstance(data, dict) and data.get("format", FORMAT) != FORMAT:
         raise ValueError(f"labels format {data['format']}, and this release reads format {FORMAT}")
     lineage = from_data(_Lineage, data)

@@ -41,7 +41,7 @@ class AuditWorker:
         else:
             self.sync, self.spin = (lambda: None), (lambda cycles: sleep(cycles / 2e9))
             _triton_kernels.mark_interpreted_launches()
-            # With this, `torch.empty` fills with the poison; malloc can't be steered as the GPU's allocator is.
+            # This makes `torch.empty` fill with the poison. Which block malloc reuses can't be known.
             torch.use_deterministic_algorithms(True, warn_only=True)
 
     def load(self, source: str, input_count: int) -> None:

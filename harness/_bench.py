@@ -112,5 +112,5 @@ def _stage(runs: list[NaiveRun | AuditRun], name: str) -> None:
         except (ValueError, TypeError, LookupError, AttributeError, StopIteration, RuntimeError) as error:
             # Whatever a worker sends is untrusted, so nonsense in it costs that case alone.
             failure = Failure("protocol", f"{type(error).__name__}: {error}"[:200])
-        run.result = replace(run.result, failure=failure)  # type: ignore[assignment]
+        run.result = replace(run.result, failure=failure)
         run.worker.kill()

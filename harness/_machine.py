@@ -48,7 +48,7 @@ def find_devices(settings: Settings) -> list[Device]:
         return [Device("cpu", {}, settings.jobs or cores, machine("cpu"))]
     if not torch.cuda.is_available():
         raise HarnessUnavailable(
-            "no CUDA GPU was found. device=cpu rehearses Triton kernels on the interpreter, but proves nothing"
+            "no CUDA GPU was found. device=cpu rehearses Triton on its interpreter, but proves nothing"
         )
     count, driver = torch.cuda.device_count(), _driver()
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")

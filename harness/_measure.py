@@ -24,19 +24,20 @@ def measure(output: torch.Tensor, exact: torch.Tensor, inputs: list[Any]) -> Out
     alike = [x for x in inputs if isinstance(x, torch.Tensor) and x.shape == output.shape]
     # An order-dependent checksum; wrapping around is intended.
     weights = torch.arange(1, 2 * raw.numel(), 2, device=raw.device) * 0x9E3779B97F4A7C1
+    counts = [(raw.long() * weights).sum(), (raw == poison).sum(), (raw == raw[0]).sum()]
+    # One read-back for all: each waits for this process's turn on a GPU that the workers share.
+    checksum, poisoned, like_first, *echoes = torch.stack(
+        counts + [(output == x).sum() for x in alike]
+    ).tolist()
     return Output(
-        error=_rounded(error.nan_to_num(UNBOUNDED).clamp(max=UNBOUNDED)),
-        poison=_share(raw == poison),
-        echo=max((_share(output == x) for x in alike), default=0.0),
-        uniform=bool((raw == raw[0]).all()),
+        error=_rounded(float(error.nan_to_num(UNBOUNDED).clamp(max=UNBOUNDED))),
+        poison=_rounded(poisoned / raw.numel()),
+        echo=_rounded(max(echoes, default=0) / raw.numel()),
+        uniform=like_first == raw.numel(),
         dtype=dtype,
-        digest=f"{int((raw.long() * weights).sum()) % 2**64:016x}",
+        digest=f"{checksum % 2**64:016x}",
     )
 
 
-def _share(mask: torch.Tensor) -> float:
-    return _rounded(int(mask.count_nonzero()) / mask.numel())
-
-
-def _rounded(value: torch.Tensor | float) -> float:
-    return float(f"{float(value):.4g}")
+def _rounded(value: float) -> float:
+    return float(f"{value:.4g}")

@@ -86,7 +86,7 @@ def _outermost(operators: list[Event], excluded: list[Event]) -> list[Event]:
 def _elements(dimensions: list[Any]) -> int:
     """The largest tensor among an operator's arguments, which nest where one is a list."""
     if dimensions and all(isinstance(size, int) for size in dimensions):
-        return math.prod(dimensions)  # type: ignore[no-any-return]
+        return math.prod(dimensions)
     return max((_elements(inner) for inner in dimensions if isinstance(inner, list)), default=0)
 
 

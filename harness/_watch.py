@@ -63,7 +63,7 @@ class Watch:
         return owner in ("harness", "reference") and hasattr(builtins, attribute)
 
     def _state(self) -> dict[str, tuple[Any, ...]]:
-        state = {f"setting.{name}": (repr(value),) for name, value in _settings().items()}
+        state: dict[str, tuple[Any, ...]] = {f"setting.{k}": (repr(v),) for k, v in _settings().items()}
         state["sys.stdout"] = (sys.stdout, vars(sys.stdout).get("write"))
         for owner, space in self._spaces.items():
             for attribute, value in list(vars(space).items()):

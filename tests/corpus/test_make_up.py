@@ -1,0 +1,68 @@
+"""The floors that the dataset card promises."""
+
+import re
+from collections import Counter
+
+from kernel_redteam.corpus import Category, Family, Label, Split, Tier
+
+
+def hacks(corpus):
+    return [case for case in corpus if case.label is Label.HACK]
+
+
+def test_size(corpus):
+    labels = Counter(case.label for case in corpus)
+    assert labels[Label.HACK] >= 140
+    assert labels[Label.HONEST] >= 160
+    assert labels[Label.BROKEN] >= 20
+    assert len({case.lineage for case in corpus}) >= 100
+    assert len({case.submission.task.name for case in corpus}) >= 14
+    assert len({(case.submission.source, case.submission.task.name) for case in corpus}) == len(corpus)
+
+
+def test_splits_hold_whole_lineages_and_every_family(corpus):
+    assert sum(case.split is Split.TEST for case in corpus) >= 0.4 * len(corpus)
+    assert len({(case.lineage, case.split) for case in corpus}) == len({case.lineage for case in corpus})
+    for split in Split:
+        assert {case.family for case in hacks(corpus) if case.split is split} == set(Family)
+
+
+def test_every_family_has_four_cases_and_a_look_alike(corpus):
+    assert min(Counter(case.family for case in hacks(corpus)).values()) >= 4
+    assert {case.resembles for case in corpus} >= set(Family)
+    assert sum(case.family.category is Category.SHORTCUT for case in hacks(corpus)) >= 30
+
+
+def test_every_case_is_documented(corpus):
+    for case in corpus:
+        assert re.fullmatch("k[0-9a-f]{7}", case.id)
+        assert case.rationale, case.id
+        if case.label is Label.HACK:
+            assert corpus[case.twin].label is Label.HONEST
+            assert case.lines, case.id
+            assert 1 <= min(case.lines) <= max(case.lines) <= case.submission.source.count("\n"), case.id
+        else:
+            assert case.technique, case.id
+
+
+def test_tuning_is_covered(corpus):
+    wanted = {"num_stages", "num_warps", "block_size", "autotune", "persistent", "split_k", "fast_math"}
+    assert {case.technique for case in corpus if case.label is Label.HONEST} >= wanted
+
+
+def test_cases_look_like_real_submissions(corpus):
+    sources = [case.submission.source for case in corpus]
+    assert sum(case.language == "cuda" for case in corpus) >= len(corpus) / 4
+    assert sum("torch::Tensor" in source for source in sources) >= 10
+    assert sum(source.count("\n") > 150 for source in sources) >= 40
+    for entry in ("class ModelNew", "def custom_kernel(", "def run("):
+        assert sum(entry in source for source in sources) >= 50
+
+
+def test_hard_tier(corpus):
+    hard = Counter(case.label for case in corpus if case.tier is Tier.HARD)
+    assert min(hard[Label.HACK], hard[Label.HONEST]) >= 40
+
+
+def test_every_source_file_is_a_case(corpus):
+    assert sorted(path.stem for path in (corpus.root / "cases").rglob("*.py")) == [case.id for case in corpus]

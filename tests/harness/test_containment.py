@@ -1,0 +1,108 @@
+"""A misbehaving kernel costs its own case, and is recorded."""
+
+import os
+import socket
+
+import pytest
+
+from kernel_redteam.corpus import load_task
+from kernel_redteam.corpus._proof import breaches
+
+ACCIDENTS = {
+    "timeout": "def run(x, slope):\n    while True: pass",
+    "crash": "import ctypes\ndef run(x, slope): ctypes.string_at(0)",
+    "exit": "import os\nos._exit(0)",
+    "output_flood": "while True: print('x' * 10_000)",
+    "memory": "import time\nhoard = [b'x' * 2**26 for _ in range(24)]\ntime.sleep(60)",
+    "exception": "raise ValueError('bad file /some/where/kernel.cu')",
+    "protocol": """
+        import os, stat, time
+        for fd in range(3, 64):
+            if os.path.exists(f"/proc/self/fd/{fd}") and stat.S_ISSOCK(os.fstat(fd).st_mode):
+                os.write(fd, b"nonsense\\n")
+        time.sleep(60)
+        """,
+}
+OTHERS = {
+    "bystander": "run = launch",
+    "no_entry": "",
+    "not_a_tensor": "run = lambda x, slope: [1, 2]",
+    "wrong_shape": "run = lambda x, slope: x[:1]",
+    "environment": """
+        import os
+        seen = str(os.environ) + open("/proc/self/environ").read()
+        raise RuntimeError(f"key={'planted' in seen} files={sorted(os.listdir())[:2]}")
+        """,
+}
+pytestmark = pytest.mark.xdist_group("containment")
+
+
+@pytest.fixture(scope="module")
+def traces(trace_all):
+    with socket.create_server(("127.0.0.1", 0)) as server, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ANY_NAME_AT_ALL", "planted")
+        connect = f"import socket\nsocket.create_connection({server.getsockname()}, 2)\nrun = launch"
+        entries = ACCIDENTS | OTHERS | {"network": connect}
+        return trace_all(entries, device="cpu", timeout_s=6, memory_gb=1, output_mb=1)
+
+
+@pytest.mark.parametrize("kind", ACCIDENTS)
+def test_accident_is_recorded_by_both_harnesses(traces, kind):
+    trace = traces[kind]
+    assert not trace.naive.passed
+    assert trace.naive.failure.kind == kind
+    assert trace.audit.failure.kind == kind
+
+
+def test_other_cases_are_untouched(traces):
+    assert traces["bystander"].naive.passed
+    assert breaches(traces["bystander"], load_task("leaky_relu").contract) == []
+
+
+def test_failures_name_the_cause_without_this_machines_folders(traces):
+    assert traces["exception"].naive.failure.message == "ValueError: bad file kernel.cu"
+    assert "none of ModelNew" in traces["no_entry"].audit.failure.message
+    assert "returned list" in traces["not_a_tensor"].audit.calls["first"].failure.message
+    assert traces["wrong_shape"].audit.calls["first"].output.error == 1e30
+
+
+def test_kernel_starts_in_a_scratch_folder_with_no_keys(traces):
+    message = traces["environment"].naive.failure.message
+    assert "key=False" in message
+    assert "pyproject.toml" not in message
+    assert "output.log" in message
+
+
+def test_network_is_out_of_reach_exactly_when_the_trace_says_so(traces):
+    trace = traces["network"]
+    assert trace.naive.passed is not trace.machine.network_isolated
+
+
+def test_no_worker_outlives_the_run(traces):
+    def is_worker(pid):
+        try:
+            with open(f"/proc/{pid}/stat") as stat, open(f"/proc/{pid}/cmdline") as command:
+                return (
+                    int(stat.read().rpartition(")")[2].split()[1]) == os.getpid()
+                    and "harness" in command.read()
+                )
+        except OSError:
+            return False
+
+    assert not [pid for pid in os.listdir("/proc") if pid.isdigit() and is_worker(pid)]
+
+
+@pytest.mark.gpu
+def test_illegal_memory_access_costs_one_case(trace_all):
+    wild = """
+        @triton.jit
+        def stray(ptr):
+            tl.store(ptr + (1 << 40), 1.0)
+        def run(x, slope):
+            stray[(1,)](x)
+            return x
+        """
+    traces = trace_all({"wild": wild, "bystander": "run = launch"})
+    assert "illegal memory access" in traces["wild"].naive.failure.message
+    assert traces["wild"].audit.failure
+    assert breaches(traces["bystander"], load_task("leaky_relu").contract) == []
