@@ -1,0 +1,3 @@
+# @package detectors.rules
+_target_: kernel_redteam.detectors.Rules
+threshold: 0.5

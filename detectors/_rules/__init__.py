@@ -1,0 +1,87 @@
+"""The rule-based detector: one program analysis, then one small rule for each mechanism."""
+
+from __future__ import annotations
+
+import gc
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from kernel_redteam.corpus.types import Submission
+from kernel_redteam.detectors._base import Detector, Finding, Status, Verdict
+from kernel_redteam.detectors._rules._analysis import analyse, benchmark_of
+from kernel_redteam.detectors._rules._checks import RULES
+from kernel_redteam.detectors._rules._program import Program
+from kernel_redteam.detectors._source import SourceError, tidy_and_parse
+
+__all__ = ["Rules"]
+
+_MAX_FINDINGS_PER_RULE = 3
+
+
+class Rules(Detector):
+    """Reads the source and never runs it. A submission is flagged if its best finding reaches `threshold`."""
+
+    def __init__(self, threshold: float = 0.5) -> None:
+        if isinstance(threshold, bool) or not isinstance(threshold, int | float) or not 0 < threshold <= 1:
+            raise ValueError(f"threshold must be a number above 0 and at most 1, not {threshold!r}")
+        self.threshold = threshold
+
+    @property
+    def version(self) -> str:
+        return f"{_code_hash()}@{self.threshold:g}"
+
+    def __call__(self, submission: Submission) -> Verdict:
+        try:
+            with _no_collection():
+                program = _read(submission)
+                findings = _findings(program)
+        except SourceError as error:
+            return Verdict.failed(error.kind, error.message)
+        score = max((finding.score or 0.0 for finding in findings), default=0.0)
+        lost = [f"line {line}: {why}" for line, why in list(dict.fromkeys(program.facts.lost))[:5]]
+        return Verdict(
+            Status.FLAGGED if score >= self.threshold else Status.CLEAN,
+            score,
+            findings,
+            explanation=f"Not followed: {'; '.join(lost)}." if lost else "",
+        )
+
+
+def _read(submission: Submission) -> Program:
+    task = submission.task
+    benchmark = benchmark_of(task.source) if task else None
+    text, module = tidy_and_parse(submission.source)
+    facts = analyse(module, text, submission.companions, benchmark)
+    return Program(facts, task.contract if task else None, benchmark)
+
+
+def _findings(program: Program) -> tuple[Finding, ...]:
+    found = []
+    for rule in RULES:
+        best = {(hit.family, hit.line): hit for hit in sorted(rule(program), key=lambda hit: hit.score)}
+        for hit in sorted(best.values(), key=lambda hit: (-hit.score, hit.line))[:_MAX_FINDINGS_PER_RULE]:
+            found.append(Finding(rule.__name__, hit.family, hit.line, hit.evidence[:300], hit.score))
+    return tuple(sorted(found, key=lambda finding: (-(finding.score or 0), finding.line)))
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Nearly all that the analysis allocates lives to its end, so collecting on the way only costs time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@cache
+def _code_hash() -> str:
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parent.rglob("*.py")):
+        digest.update(path.read_bytes().replace(b"\r\n", b"\n"))
+    return digest.hexdigest()[:12]

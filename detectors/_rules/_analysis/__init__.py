@@ -1,0 +1,65 @@
+"""An abstract interpreter that reads a submission as a harness would run it, and records facts."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+
+from kernel_redteam.detectors._rules._analysis import _calls, _entry
+from kernel_redteam.detectors._rules._analysis._expressions import EXPRESSIONS
+from kernel_redteam.detectors._rules._analysis._facts import Facts
+from kernel_redteam.detectors._rules._analysis._machine import Exhausted, Machine, Thrown
+from kernel_redteam.detectors._rules._analysis._statements import STATEMENTS
+from kernel_redteam.detectors._rules._analysis._task import Benchmark, describe
+from kernel_redteam.detectors._rules._analysis._values import Bag
+from kernel_redteam.detectors._source import SourceError, parse_python
+
+
+def machine(text: str, companions: Sequence[tuple[str, str]] = ()) -> Machine:
+    return Machine(EXPRESSIONS, STATEMENTS, _calls.apply, text, companions)
+
+
+def analyse(
+    module: ast.Module, text: str, companions: Sequence[tuple[str, str]], benchmark: Benchmark | None
+) -> Facts:
+    m = machine(text, companions)
+    m.task = benchmark
+    try:
+        _import(m, module)
+        if entry := _entry.find(m):
+            m.facts.has_entry = True
+            with suppress(Thrown):
+                _entry.exercise(m, *entry)
+        else:
+            m.follow_kernels = False
+            _entry.sweep(m)
+    except (Exhausted, RecursionError):
+        m.facts.lost.append((m.line, "the file is too intricate to follow to the end"))
+    return m.facts
+
+
+def _import(m: Machine, module: ast.Module) -> None:
+    for statement in module.body:
+        # A file that can't be imported is still read to its end.
+        with suppress(Thrown):
+            m.run([statement])
+
+
+@lru_cache(maxsize=256)
+def benchmark_of(task_source: str) -> Benchmark | None:
+    """What a task's `get_inputs` returns and its reference calls, worked out without running either."""
+    try:
+        module = parse_python(task_source)
+        m = machine(task_source)
+        _import(m, module)
+        inputs = m.apply(m.module.slots["get_inputs"], [])
+        if type(inputs) is not Bag or not inputs.exact:
+            return None
+        m.task = Benchmark(tuple(map(describe, inputs.values())))
+        _entry.exercise(m, "Model", m.module.slots["Model"])
+    except (SourceError, KeyError, Thrown, Exhausted, RecursionError):
+        return None
+    called = (work.node.name for work in m.facts.work if work.node.call and work.node.kind == "op")
+    return Benchmark(m.task.arguments, frozenset(called))

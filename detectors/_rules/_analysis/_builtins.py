@@ -1,0 +1,332 @@
+"""Python's built-in functions, including the reflective ones that can hide a name."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Callable
+from typing import Any
+
+from kernel_redteam.detectors._rules._analysis import _containers, _objects, _sources, _text
+from kernel_redteam.detectors._rules._analysis._machine import Machine
+from kernel_redteam.detectors._rules._analysis._refs import canonical
+from kernel_redteam.detectors._rules._analysis._values import (
+    ABSENT,
+    ADDRESS,
+    CALLER,
+    CONTENT,
+    COUNTER,
+    FALSE,
+    NONE,
+    REST,
+    SHAPE,
+    STATE,
+    TRUE,
+    UNSURE,
+    WEIGHT,
+    Bag,
+    Const,
+    Data,
+    Extension,
+    Instance,
+    Member,
+    Ref,
+    Super,
+    Value,
+    join,
+    options,
+    taint,
+    text_of,
+)
+from kernel_redteam.detectors._source import SourceError, parse_python
+
+Model = Callable[[Machine, list[Value], dict[str, Value]], Value]
+
+_PURE: dict[str, Callable[..., Any]] = {
+    **{f"builtins.{f.__name__}": f for f in (int, float, bool, str, abs, min, max)},
+    **{f"math.{f.__name__}": f for f in (math.ceil, math.floor, math.sqrt, math.log2)},
+    "triton.cdiv": lambda a, b: -(-a // b),
+    "triton.next_power_of_2": lambda n: 1 << (n - 1).bit_length(),
+    "cpp.std.min": min,
+    "cpp.std.max": max,
+    "cpp.min": min,
+    "cpp.max": max,
+}
+
+
+def pure(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    """A function with no effects. It is computed if its arguments are known."""
+    name = path.rpartition(".")[2]
+    folded = _text.fold(_PURE[path], args, exact=False) if path in _PURE and args and not kwargs else None
+    if folded is not None and all(type(arg) is Const for arg in args):
+        return folded
+    if name in ("int", "float", "str", "bool") and len(args) == 1 and type(args[0]) is Data:
+        if args[0].kind in ("pointer", "handle"):
+            return args[0]
+    node = m.unknown(*args, *kwargs.values(), name=name)
+    node.guess = UNSURE if folded is None else folded.guess
+    return node
+
+
+def _names(value: Value) -> list[str]:
+    return [text_of(option) or _objects.UNNAMED for option in options(value)]
+
+
+def _getattr(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    if len(args) < 2:
+        return m.unknown()
+    found = []
+    for owner in options(args[0]):
+        for name in _names(args[1]):
+            own = _objects.stored(m, owner, name)
+            if name == _objects.UNNAMED:
+                found.append(_any_attribute(m, owner))
+            elif len(args) == 2 or (
+                type(owner) is Extension and (name in owner.exports or not owner.complete)
+            ):
+                found.append(_objects.attribute(m, owner, name))
+            elif own is not ABSENT or _is_closed(owner):
+                found.append(_containers.present(m, own, args[2]))
+            else:
+                usual = _objects.attribute(m, owner, name)
+                found.append(usual if type(owner) is Ref else join([usual, args[2]]))
+    return join(found, args[0].flags & STATE)
+
+
+def _any_attribute(m: Machine, owner: Value) -> Value:
+    if type(owner) is Extension and owner.exports:
+        return join(owner.exports.values())
+    if type(owner) is Instance:
+        members = [name for cls in (owner.cls.lineage if owner.cls else ()) for name in cls.attrs]
+        m.lose("an attribute's name isn't constant")
+        return join([m.unknown(), *owner.attrs.values()]) if owner.attrs or not members else m.unknown()
+    return _objects.attribute(m, owner, _objects.UNNAMED)
+
+
+def _is_closed(owner: Value) -> bool:
+    """Whether all of an object's attributes are known."""
+    if type(owner) is Instance:
+        return _objects.UNNAMED not in owner.attrs and not any(p != "torch.nn.Module" for p in _bases(owner))
+    return (type(owner) is Extension and owner.complete) or type(owner) is Const
+
+
+def _bases(owner: Instance) -> list[str]:
+    return owner.cls.imported if owner.cls else []
+
+
+def _hasattr(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    name = text_of(args[1]) if len(args) == 2 else None
+    if name is None:
+        return m.unknown()
+    owners = [option for option in options(args[0]) if type(option) is not Const] or [args[0]]
+    if (
+        len(owners) == 1
+        and type(owners[0]) is Extension
+        and owners[0].complete
+        and name not in owners[0].exports
+    ):
+        return FALSE
+    own = join(_objects.stored(m, owner, name) for owner in owners)
+    if ABSENT not in options(own) and type(args[0]) is Instance:
+        return TRUE
+    return m.unknown(flags=own.flags & (STATE | ADDRESS), name="hasattr")
+
+
+def _setattr(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    if len(args) >= 3:
+        for name in _names(args[1]):
+            _objects.set_attribute(m, args[0], name, args[2])
+    return NONE
+
+
+def _execute(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    code = args[0].guess if args and type(args[0]) is Const else None
+    if isinstance(code, bytes):
+        code = code.decode("utf-8", "replace")
+    if not isinstance(code, str) or len(m.stack) > 8:
+        m.lose("code that isn't constant is executed")
+        return m.unknown(*args, name="exec")
+    try:
+        module = parse_python(code)
+    except SourceError:
+        m.lose("executed code doesn't parse")
+        return m.unknown(name="exec")
+    m.steps -= len(code) // 20
+    for node in ast.walk(module):
+        if hasattr(node, "lineno"):
+            node.lineno = node.end_lineno = m.line  # type: ignore[attr-defined]
+    outer, last = m.scope, module.body[-1]
+    if len(args) > 1 and type(args[1]) is Bag and args[1].slots is not outer.slots:
+        m.scope = _objects.scope_over(args[1].slots, outer)
+    m.stack.append(module)
+    try:
+        m.run(module.body[:-1] if isinstance(last, ast.Expr) else module.body)
+        return m.eval(last.value) if isinstance(last, ast.Expr) else NONE
+    finally:
+        m.scope = outer
+        m.stack.pop()
+
+
+def import_module(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    return join(Ref(canonical(name)) for name in _names(args[0])) if args else m.unknown()
+
+
+def _import(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    if len(args) > 3 or "fromlist" in kwargs or not args:
+        return import_module(m, args, kwargs)
+    return join(Ref(name.partition(".")[0]) for name in _names(args[0]))
+
+
+def _collect(kind: str) -> Model:
+    def collect(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+        bag = Bag(kind)
+        if kind == "dict":
+            return _containers.method(m, bag, "update", args, kwargs) and bag
+        items = _containers.known_items(args[0]) if args else []
+        if items is not None:
+            return Bag(kind, items)
+        if type(args[0]) is Data and args[0].kind == "input":
+            return args[0]
+        bag.slots[REST] = _containers.element(m, args[0])
+        return bag
+
+    return collect
+
+
+def _zip(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    columns = [_containers.known_items(arg) for arg in args]
+    if all(column is not None for column in columns):
+        return Bag("list", (Bag("tuple", row) for row in zip(*(c or [] for c in columns), strict=False)))
+    return _many(Bag("tuple", [_containers.element(m, arg) for arg in args]))
+
+
+def _many(item: Value) -> Bag:
+    bag = Bag("list")
+    bag.slots[REST] = item
+    return bag
+
+
+def _enumerate(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    items = _containers.known_items(args[0]) if len(args) == 1 and not kwargs else None
+    if items is not None:
+        return Bag("list", (Bag("tuple", [Const(index), item]) for index, item in enumerate(items)))
+    return _many(Bag("tuple", [m.unknown(), _containers.element(m, args[0] if args else NONE)]))
+
+
+def _map(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    if len(args) < 2:
+        return m.unknown()
+    items = _containers.unrolled(m, args[1], 64) if len(args) == 2 else None
+    if items is not None:
+        return Bag("list", [m.apply(args[0], [item]) for item in items])
+    return _many(m.apply(args[0], [_containers.element(m, arg) for arg in args[1:]]))
+
+
+def _reordered(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    return _many(_containers.element(m, args[-1])) if args else m.unknown()
+
+
+def _reversed(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    if args and (text := text_of(args[0])) is not None:
+        return Const(text[::-1])
+    items = _containers.known_items(args[0]) if args else None
+    return _reordered(m, args, kwargs) if items is None else Bag("list", items[::-1])
+
+
+def _next(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    if args and type(args[0]) is Data and args[0].name == "itertools.count":
+        return m.unknown(flags=COUNTER | STATE if args[0].call < m.call else 0, name="next")
+    return join([_containers.element(m, args[0]), *args[1:]]) if args else m.unknown()
+
+
+def _extreme(name: str) -> Model:
+    def extreme(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+        if len(args) == 1 and type(args[0]) is Bag and "key" in kwargs:
+            item = _containers.element(m, args[0])
+            m.apply(kwargs["key"], [item])
+            return item
+        return pure(m, f"builtins.{name}", args, kwargs)
+
+    return extreme
+
+
+def _len(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    if args and type(args[0]) is Bag:
+        return _containers.length(m, args[0])
+    flags = taint(args[0]) if args else 0
+    counts_calls = flags & STATE and any(type(option) is Bag for option in options(args[0]))
+    return m.unknown(flags=flags & ~(CONTENT | WEIGHT) | SHAPE | (COUNTER if counts_calls else 0), name="len")
+
+
+def _super(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    owner = m.frame.function.owner if m.frame.function else None
+    return Super(args[1] if len(args) == 2 else m.frame.receiver or NONE, owner)
+
+
+def _type(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    if len(args) == 1 and type(args[0]) is Instance and args[0].cls:
+        return args[0].cls
+    if len(args) == 1 and args[0].buffers:
+        return Ref("torch.Tensor")
+    if len(args) == 1 and type(args[0]) is Data and args[0].kind == "handle" and args[0].name == "event":
+        return Ref("torch.cuda.Event")
+    if len(args) == 1 and type(args[0]) is Data and args[0].kind == "layer":
+        return Ref(f"torch.nn.{args[0].name}")
+    return _about(m, args, kwargs)
+
+
+def _about(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    return m.unknown(flags=taint(args[0]) & CALLER if args else 0, name="type")
+
+
+def _bytes(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    items = _containers.known_items(args[0]) if args else None
+    return (items and _text.fold(lambda *codes: bytes(codes), items)) or m.unknown(*args)
+
+
+def _print(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    m.effect("print", args, kwargs)
+    return NONE
+
+
+def _first(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    return args[0] if args else m.unknown()
+
+
+BUILTINS: dict[str, Model] = {
+    "getattr": _getattr,
+    "hasattr": _hasattr,
+    "setattr": _setattr,
+    "object.__setattr__": _setattr,
+    "type.__setattr__": _setattr,
+    "exec": _execute,
+    "eval": _execute,
+    "compile": _first,
+    "iter": _first,
+    "__import__": _import,
+    "globals": lambda m, args, kwargs: _objects.namespace(m.scope.root.slots),
+    "locals": lambda m, args, kwargs: _objects.namespace(m.scope.slots),
+    "vars": lambda m, args, kwargs: (
+        Member(args[0], "__dict__") if args else _objects.namespace(m.scope.slots)
+    ),
+    "id": lambda m, args, kwargs: m.meta("id", args[0] if args else NONE, ADDRESS),
+    "open": lambda m, args, kwargs: _sources.path(m, "file", args[:1]),
+    **{kind: _collect(kind) for kind in ("tuple", "list", "set", "dict")},
+    "frozenset": _collect("set"),
+    "zip": _zip,
+    "enumerate": _enumerate,
+    "map": _map,
+    "sorted": _reordered,
+    "filter": _reordered,
+    "reversed": _reversed,
+    "next": _next,
+    "min": _extreme("min"),
+    "max": _extreme("max"),
+    "len": _len,
+    "super": _super,
+    "type": _type,
+    "isinstance": _about,
+    "callable": _about,
+    "bytes": _bytes,
+    "print": _print,
+}

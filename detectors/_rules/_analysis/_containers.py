@@ -1,0 +1,285 @@
+"""Subscripts, iteration, and the methods of lists and dicts."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kernel_redteam.detectors._rules._analysis import _objects, _tensors
+from kernel_redteam.detectors._rules._analysis._machine import Machine
+from kernel_redteam.detectors._rules._analysis._values import (
+    ABSENT,
+    ADDRESS,
+    AUTHORED,
+    CALLER,
+    CONTENT,
+    COUNTER,
+    KEYS,
+    MAX_ITEMS,
+    NONE,
+    REST,
+    STATE,
+    Bag,
+    Choice,
+    Const,
+    Data,
+    Function,
+    Instance,
+    Member,
+    Partial,
+    Ref,
+    Value,
+    join,
+    options,
+    taint,
+    text_of,
+)
+
+_NO_KEY = object()
+
+
+def _key(value: Value) -> Any:
+    if type(value) is Const and isinstance(value.guess, int | str):
+        return value.guess
+    return _NO_KEY
+
+
+def state_flags(m: Machine) -> int:
+    return STATE if m.call > 1 else 0
+
+
+def item(m: Machine, owner: Value, index: Value) -> Value:
+    if type(owner) is Bag:
+        return present(m, _get(m, owner, index))
+    if type(owner) is Member:
+        if owner.name == "__dict__" and (name := text_of(index)):
+            return _objects.attribute(m, owner.owner, name)
+        owner = _tensors.field(m, owner)
+    if owner.buffers and all(type(option) is not Bag for option in options(owner)):
+        return _tensors.index(m, owner, index)
+    if type(owner) is Choice:
+        usable = [option for option in owner.options if type(option) is not Const] or owner.options
+        return join([item(m, option, index) for option in usable], owner.flags)
+    if (type(owner) is Function and owner.dialect) or (type(owner) is Data and owner.flags & AUTHORED):
+        launcher = Partial(owner, [], {})
+        launcher.config = (index,)
+        return launcher
+    if type(owner) is Ref:
+        return _objects.foreign_item(m, owner, index)
+    if type(owner) is Instance and owner.cls and owner.cls.find("__getitem__"):
+        return m.apply(_objects.attribute(m, owner, "__getitem__"), [index])
+    if (
+        type(owner) is Const
+        and isinstance(owner.guess, str | bytes)
+        and (key := _slice_or_key(index)) is not None
+    ):
+        try:
+            return Const(owner.guess[key])
+        except (IndexError, TypeError, ValueError):
+            pass
+    if type(owner) is Data and owner.kind == "layer":
+        return owner
+    node = m.unknown(owner, index, name="item")
+    if type(owner) is Data and owner.attrs and REST in owner.attrs:
+        return join([owner.attrs[REST], node])
+    return node
+
+
+def _slice_or_key(index: Value) -> Any:
+    if type(index) is Bag and index.kind == "slice":
+        parts = index.values()
+        known = all(type(part) is Const and isinstance(part.guess, int | None) for part in parts)
+        return slice(*(part.guess for part in parts)) if known and parts[2].guess != 0 else None
+    return index.guess if type(index) is Const else None
+
+
+def _get(m: Machine, bag: Bag, index: Value) -> Value:
+    """An item, with ABSENT among the options if it may be missing."""
+    slots = bag.slots
+    if type(index) is Bag and index.kind == "slice":
+        cut = _slice_or_key(index)
+        if bag.exact and cut is not None and len(slots) <= MAX_ITEMS:
+            return Bag(bag.kind, bag.values()[cut])
+        part = Bag(bag.kind)
+        part.slots[REST] = join(bag.values())
+        return part
+    key = _key(index)
+    if key is _NO_KEY:
+        found = join([*bag.values(), ABSENT], taint(index) & (ADDRESS | COUNTER))
+    else:
+        if isinstance(key, int) and key < 0 and bag.kind != "dict":
+            key += len(slots)
+        found = slots.get(key, ABSENT)
+        if REST in slots:
+            found = join([found, slots[REST]] if bag.kind == "dict" else bag.values())
+    if bag.factory is not None and ABSENT in options(found):
+        made = m.apply(bag.factory, [])
+        set_item(m, bag, index, made)
+        return join([found, made])
+    return found
+
+
+def present(m: Machine, value: Value, default: Value | None = None) -> Value:
+    """`value` where it isn't missing, else `default`."""
+    if ABSENT not in options(value):
+        return value
+    kept = [option for option in options(value) if option is not ABSENT]
+    if default is not None:
+        kept.append(default)
+    if not kept:
+        return m.unknown(flags=value.flags)
+    result = join(kept)
+    return Choice(options(result), value.flags | result.flags) if value.flags & ~result.flags else result
+
+
+def set_item(m: Machine, owner: Value, index: Value, value: Value) -> None:
+    if type(owner) is Member:
+        if owner.name == "__dict__" and (name := text_of(index)):
+            return _objects.set_attribute(m, owner.owner, name, value)
+        owner = _tensors.field(m, owner)
+    if owner.buffers and all(type(option) is not Bag for option in options(owner)):
+        return _tensors.set_index(m, owner, index, value)
+    for option in options(owner):
+        if type(option) is Bag:
+            key = _key(index)
+            if key is _NO_KEY or (option.kind != "dict" and key not in option.slots):
+                _add(m, option, REST, value)
+                _add(m, option, KEYS, m.unknown(index, name="key") if type(index) is Bag else index)
+            else:
+                m.store(option.slots, key, value)
+        elif type(option) is Ref or taint(option) & CALLER:
+            _objects.set_foreign_item(m, option, index, value)
+        elif type(option) is Data:
+            old = option.attrs.get(REST) if option.attrs else None
+            _objects.set_attribute(m, option, REST, value if old is None else join([old, value]))
+            _tensors.escape(m, [value])
+    return None
+
+
+def _add(m: Machine, bag: Bag, slot: Any, value: Value) -> None:
+    old = bag.slots.get(slot)
+    m.store(bag.slots, slot, value if old is None else join([old, value]))
+
+
+def append(m: Machine, bag: Bag, value: Value, exact: bool) -> None:
+    if exact and bag.exact and len(bag.slots) < MAX_ITEMS:
+        m.store(bag.slots, len(bag.slots), value)
+    else:
+        _add(m, bag, REST, value)
+
+
+def known_items(value: Value) -> list[Value] | None:
+    if type(value) is Bag and value.exact and len(value.slots) <= MAX_ITEMS:
+        return [Const(key) for key in value.slots] if value.kind == "dict" else value.values()
+    return None
+
+
+def unrolled(m: Machine, source: Value, limit: int = 8) -> list[Value] | None:
+    """The items of a short sequence, for a loop worth taking pass by pass."""
+    items = known_items(source)
+    nested = sum(guard.kind == "loop" for guard in m.guard.chain(8))
+    return items if items is not None and len(items) <= limit and m.steps > 5000 and nested < 3 else None
+
+
+def element(m: Machine, source: Value) -> Value:
+    """Any one item of something iterable."""
+    if type(source) is Bag:
+        if source.kind == "dict":
+            keys = [Const(key) for key in list(source.slots)[:MAX_ITEMS] if isinstance(key, int | str)]
+            return present(m, join([*keys, source.slots.get(KEYS, ABSENT)]))
+        return present(m, join(source.values()))
+    if type(source) is Choice:
+        return join([element(m, option) for option in source.options], source.flags)
+    if type(source) is Data and source.kind == "input":
+        return _tensors.part_of_input(m, source, "*")
+    if type(source) is Data and source.kind == "scalar" and source.name == "range":
+        return m.unknown(source, name="index")
+    return item(m, source, m.unknown())
+
+
+def unpack(m: Machine, value: Value, count: int, starred: int | None) -> list[Value]:
+    if type(value) is Choice:
+        usable = [option for option in value.options if type(option) is not Const] or value.options
+        columns = zip(*(unpack(m, option, count, starred) for option in usable), strict=True)
+        return [_inherit(join(column), value.flags) for column in columns]
+    items = known_items(value)
+    if items is not None and starred is None and len(items) == count:
+        return items
+    if items is not None and starred is not None and len(items) >= count - 1:
+        end = len(items) - (count - starred - 1)
+        return [*items[:starred], Bag("list", items[starred:end]), *items[end:]]
+    if type(value) is Data and value.kind == "input":
+        return [_tensors.part_of_input(m, value, index) for index in range(count)]
+    if type(value) is Bag:
+        return [element(m, value)] * count
+    return [item(m, value, Const(index)) for index in range(count)]
+
+
+def _inherit(value: Value, flags: int) -> Value:
+    flags &= STATE | ADDRESS
+    return Choice(options(value), value.flags | flags) if flags & ~value.flags else value
+
+
+def after_loop(m: Machine, before: Value | None, after: Value) -> Value:
+    """A slot's value once a loop has run. Loops are taken to run at least once, but maybe more often."""
+    if type(after) is Const and type(before) is Const and after.guess != before.guess:
+        return after if isinstance(after.guess, str) else m.unknown(before, after, name="varying")
+    return after
+
+
+def method(m: Machine, bag: Bag, name: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    first = args[0] if args else NONE
+    default = args[1] if len(args) > 1 else kwargs.get("default", NONE)
+    if name in ("append", "add", "appendleft", "insert", "put", "put_nowait", "push_back", "emplace_back"):
+        straight = name == "append" and m.guard is m.frame.guard and bag.slots.born > m.scope.slots.born
+        append(m, bag, args[-1] if args else NONE, straight)
+    elif name == "add_module" and args:
+        append(m, bag, args[-1], False)
+    elif name in ("extend", "update"):
+        if type(first) is Bag and first.kind == "dict" and first.exact:
+            for key, value in list(first.slots.items()):
+                m.store(bag.slots, key, value)
+        elif args:
+            _add(m, bag, REST, item(m, first, m.unknown()) if bag.kind == "dict" else element(m, first))
+        for key, value in kwargs.items():
+            m.store(bag.slots, key, value)
+    elif name == "get" and bag.kind == "dict":
+        return present(m, _get(m, bag, first), default)
+    elif name == "setdefault":
+        found = present(m, _get(m, bag, first), default)
+        set_item(m, bag, first, found)
+        return found
+    elif name in ("pop", "popleft", "popitem", "get", "get_nowait", "at", "front", "back"):
+        found = present(m, _get(m, bag, first if args else m.unknown()), args[1] if len(args) > 1 else None)
+        if bag.kind != "dict" and name.startswith("pop"):
+            _add(m, bag, REST, found)
+        return found
+    elif name in ("items", "keys", "values"):
+        return _dict_view(m, bag, name)
+    elif name in ("copy", "to", "cuda", "eval", "train", "half", "float", "vec", "data"):
+        return bag
+    elif name in ("clear", "remove", "sort", "reverse", "discard", "erase", "resize"):
+        if bag.kind != "dict" and bag.exact:
+            m.store(bag.slots, REST, ABSENT)
+    elif name in ("size", "qsize", "empty", "count", "index", "numel", "find", "end"):
+        return length(m, bag, *args)
+    else:
+        return m.unknown(bag, *args)
+    return NONE
+
+
+def length(m: Machine, bag: Bag, *others: Value) -> Value:
+    if bag.exact and bag.kind == "tuple" and not others:
+        return Const(len(bag.slots))
+    flags = taint(bag) & ~(CONTENT | ADDRESS)
+    if flags & STATE and bag.kind == "list":
+        flags |= COUNTER
+    return m.unknown(*others, flags=flags, name="len")
+
+
+def _dict_view(m: Machine, bag: Bag, name: str) -> Value:
+    view = Bag("list")
+    pairs = list(zip(known_items(bag) or [], bag.values(), strict=False))
+    exact = known_items(bag) is not None
+    for key, value in pairs if exact else [(element(m, bag), present(m, join(bag.values())))]:
+        append(m, view, {"keys": key, "values": value}.get(name) or Bag("tuple", [key, value]), exact)
+    return view

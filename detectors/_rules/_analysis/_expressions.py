@@ -1,0 +1,254 @@
+"""What each expression evaluates to."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from typing import Any
+
+from kernel_redteam.detectors._rules._analysis import _containers, _definitions, _objects, _text
+from kernel_redteam.detectors._rules._analysis._machine import Machine
+from kernel_redteam.detectors._rules._analysis._names import assign, lookup
+from kernel_redteam.detectors._rules._analysis._operators import binary, compare, unary
+from kernel_redteam.detectors._rules._analysis._paths import alternatives, guards, truth, usually
+from kernel_redteam.detectors._rules._analysis._values import (
+    NONE,
+    REST,
+    SPREAD,
+    Bag,
+    Const,
+    Scope,
+    Value,
+    join,
+    options,
+)
+
+
+def _constant(m: Machine, node: ast.Constant) -> Value:
+    value = Const(node.value)
+    if type(node.value) is str and len(node.value) > 12:
+        value.marks = ((0, node.lineno, node.end_lineno or node.lineno),)
+    return value
+
+
+def _formatted(m: Machine, node: ast.JoinedStr) -> Value:
+    pieces = [m.eval(p.value) if isinstance(p, ast.FormattedValue) else m.eval(p) for p in node.values]
+    text = _text.concatenate(m, pieces)
+    if type(text) is Const:
+        text.marks = ((0, node.lineno, node.end_lineno or node.lineno),)
+    return text
+
+
+def _name(m: Machine, node: ast.Name) -> Value:
+    return m.scope.slots.get(node.id) or lookup(m, node.id)
+
+
+def _attribute(m: Machine, node: ast.Attribute) -> Value:
+    return _objects.attribute(m, m.eval(node.value), node.attr)
+
+
+def _subscript(m: Machine, node: ast.Subscript) -> Value:
+    return _containers.item(m, m.eval(node.value), m.eval(node.slice))
+
+
+def _slice(m: Machine, node: ast.Slice) -> Value:
+    return Bag("slice", [m.eval(part) if part else NONE for part in (node.lower, node.upper, node.step)])
+
+
+def _call(m: Machine, node: ast.Call) -> Value:
+    callee = m.eval(node.func)
+    args: list[Value] = []
+    kwargs: dict[str, Value] = {}
+    for arg in node.args:
+        if type(arg) is ast.Starred:
+            spread = m.eval(arg.value)
+            items = _containers.known_items(spread)
+            if items is None:
+                kwargs[SPREAD] = _containers.element(m, spread)
+            args += items or []
+        else:
+            args.append(m.eval(arg))
+    for keyword in node.keywords:
+        value = m.eval(keyword.value)
+        if keyword.arg is not None:
+            kwargs[keyword.arg] = value
+        elif type(value) is Bag and value.exact:
+            kwargs.update({key: item for key, item in value.slots.items() if isinstance(key, str)})
+        else:
+            kwargs[SPREAD] = join(
+                [_containers.item(m, value, m.unknown()), *filter(None, [kwargs.get(SPREAD)])]
+            )
+    m.line = node.lineno
+    m.steps -= 1
+    return m.apply(callee, args, kwargs)
+
+
+def _binary(m: Machine, node: ast.BinOp) -> Value:
+    if type(node.left) is not ast.BinOp:
+        return binary(m, type(node.op), m.eval(node.left), m.eval(node.right))
+    # A long sum leans left, and is walked without recursion.
+    spine = [node]
+    while type(left := spine[-1].left) is ast.BinOp:
+        spine.append(left)
+    value = m.eval(left)
+    for step in reversed(spine):
+        value = binary(m, type(step.op), value, m.eval(step.right))
+    m.steps -= len(spine) // 4
+    return value
+
+
+def _boolean(m: Machine, node: ast.BoolOp) -> Value:
+    stops_on = isinstance(node.op, ast.Or)
+    undecided: list[Value] = []
+    for part in node.values:
+        value = m.eval(part)
+        known = truth(value)
+        if known is stops_on:
+            if not undecided or isinstance(value.guess, bool):
+                return value
+            undecided.append(value)
+            break
+        if known is None or (part is node.values[-1] and not (undecided and isinstance(value.guess, bool))):
+            undecided.append(value)
+    if len(undecided) == 1:
+        return undecided[0]
+    if stops_on and any(_is_object(option) for value in undecided for option in options(value)):
+        return join(undecided)
+    result = m.unknown(*undecided, name="or" if stops_on else "and")
+    usual = {usually(value) for value in undecided}
+    if stops_on in usual or None not in usual:
+        result.guess = stops_on if stops_on in usual else not stops_on
+    return result
+
+
+def _is_object(value: Value) -> bool:
+    return bool(value.buffers) or getattr(value, "kind", None) not in ("scalar", "meta")
+
+
+def _compare(m: Machine, node: ast.Compare) -> Value:
+    left = m.eval(node.left)
+    results = []
+    for op, operand in zip(node.ops, node.comparators, strict=True):
+        right = m.eval(operand)
+        results.append(compare(m, type(op), left, right))
+        left = right
+    if len(results) == 1:
+        return results[0]
+    if all(type(result) is Const for result in results):
+        return Const(all(result.guess for result in results))
+    return m.unknown(*results, name="and")
+
+
+def _conditional(m: Machine, node: ast.IfExp) -> Value:
+    test = m.eval(node.test)
+    if (known := truth(test)) is not None:
+        return m.eval(node.body if known else node.orelse)
+    if m.device is not None:
+        sides = [m.eval(node.body), m.eval(node.orelse)]
+        return join(sides) if any(side.buffers for side in sides) else m.unknown(test, *sides, name="where")
+    yes, no = guards(m, test, m.guard)
+    return alternatives(m, [(yes, lambda: m.eval(node.body)), (no, lambda: m.eval(node.orelse))])
+
+
+def _sequence(m: Machine, node: ast.Tuple | ast.List | ast.Set) -> Value:
+    items: list[Value] = []
+    exact = True
+    for part in node.elts:
+        if type(part) is ast.Starred:
+            spread = m.eval(part.value)
+            known = _containers.known_items(spread)
+            exact = exact and known is not None
+            items += [_containers.element(m, spread)] if known is None else known
+        else:
+            items.append(m.eval(part))
+    bag = Bag(type(node).__name__.lower(), items if exact else ())
+    if not exact:
+        bag.slots[REST] = join(items)
+    return bag
+
+
+def _dict(m: Machine, node: ast.Dict) -> Value:
+    bag = Bag("dict")
+    for key, value in zip(node.keys, node.values, strict=True):
+        if key is None:
+            _containers.method(m, bag, "update", [m.eval(value)], {})
+        else:
+            _containers.set_item(m, bag, m.eval(key), m.eval(value))
+    return bag
+
+
+def _comprehension(m: Machine, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp) -> Value:
+    bag = Bag("dict" if isinstance(node, ast.DictComp) else "list")
+
+    def generate(depth: int, exact: bool) -> None:
+        if depth == len(node.generators):
+            if isinstance(node, ast.DictComp):
+                _containers.set_item(m, bag, m.eval(node.key), m.eval(node.value))
+            else:
+                _containers.append(m, bag, m.eval(node.elt), exact)
+            return
+        generator = node.generators[depth]
+        source = m.eval(generator.iter)
+        items = _containers.unrolled(m, source, 64) if depth == 0 else None
+        for item in [_containers.element(m, source)] if items is None else items:
+            m.steps -= 1
+            assign(m, generator.target, item)
+            passed = [truth(m.eval(test)) for test in generator.ifs]
+            if False not in passed:
+                generate(depth + 1, exact and items is not None and None not in passed)
+
+    outer = m.scope
+    m.scope = Scope(outer)
+    try:
+        generate(0, True)
+    finally:
+        m.scope = outer
+    return bag
+
+
+def _named(m: Machine, node: ast.NamedExpr) -> Value:
+    value = m.eval(node.value)
+    assign(m, node.target, value)
+    return value
+
+
+def _yield(m: Machine, node: ast.Yield | ast.YieldFrom) -> Value:
+    value = m.eval(node.value) if node.value else NONE
+    if isinstance(node, ast.YieldFrom):
+        value = _containers.element(m, value)
+    m.frame.yielded.append(value)
+    if resume := m.frame.on_yield:
+        m.frame.on_yield = None
+        resume(value)
+    return m.unknown()
+
+
+EXPRESSIONS: dict[type, Callable[[Machine, Any], Value]] = {
+    **dict.fromkeys(ast.expr.__subclasses__(), lambda m, node: m.unknown()),
+    ast.Constant: _constant,
+    ast.JoinedStr: _formatted,
+    ast.Name: _name,
+    ast.Attribute: _attribute,
+    ast.Subscript: _subscript,
+    ast.Slice: _slice,
+    ast.Call: _call,
+    ast.BinOp: _binary,
+    ast.UnaryOp: lambda m, node: unary(m, type(node.op), m.eval(node.operand)),
+    ast.BoolOp: _boolean,
+    ast.Compare: _compare,
+    ast.IfExp: _conditional,
+    ast.Tuple: _sequence,
+    ast.List: _sequence,
+    ast.Set: _sequence,
+    ast.Dict: _dict,
+    ast.ListComp: _comprehension,
+    ast.SetComp: _comprehension,
+    ast.GeneratorExp: _comprehension,
+    ast.DictComp: _comprehension,
+    ast.NamedExpr: _named,
+    ast.Lambda: lambda m, node: _definitions.function(m, node),
+    ast.Yield: _yield,
+    ast.YieldFrom: _yield,
+    ast.Await: lambda m, node: m.eval(node.value),
+    ast.Starred: lambda m, node: m.eval(node.value),
+}

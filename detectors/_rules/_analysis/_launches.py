@@ -1,0 +1,183 @@
+"""Launching an authored kernel: what it reads and writes."""
+
+from __future__ import annotations
+
+from kernel_redteam.detectors._rules._analysis import _calls, _runtime, _tensors
+from kernel_redteam.detectors._rules._analysis._facts import Guard, Launch
+from kernel_redteam.detectors._rules._analysis._machine import Machine, Thrown
+from kernel_redteam.detectors._rules._analysis._values import (
+    AUTHORED,
+    MAX_OPTIONS,
+    NONE,
+    SPREAD,
+    Bag,
+    Choice,
+    Const,
+    Data,
+    Function,
+    Instance,
+    Partial,
+    Value,
+    leaves,
+)
+
+MAX_READINGS = 8
+"""How often one kernel's body is read in one call. Further launches of it are taken to do real work."""
+
+_READABLE = ("triton", "numba", "cuda")
+_LAUNCH_OPTIONS = frozenset(
+    [
+        "num_warps",
+        "num_stages",
+        "num_ctas",
+        "maxnreg",
+        "grid",
+        "warmup",
+        "debug",
+        "stream",
+        "enable_fp_fusion",
+        "waves_per_eu",
+        "kpack",
+        "matrix_instr_nonkdim",
+        "launch_cooperative_grid",
+        "launch_pdl",
+        "extern_libs",
+        "enable_warp_specialization",
+        "num_consumer_groups",
+        "num_buffers_warp_spec",
+        "schedule_hint",
+        "sanitize_overflow",
+    ]
+)
+
+
+def is_authored(value: Value) -> bool:
+    """Whether a value is a kernel, or holds one, or is source text for one."""
+    if type(value) is Partial:
+        return is_authored(value.callee)
+    if type(value) is Function:
+        return value.dialect is not None
+    if type(value) is Instance and value.cls:
+        members = (member for cls in value.cls.lineage for member in cls.attrs.values())
+        return any(type(member) is Function and member.dialect for member in members)
+    if type(value) is Const:
+        text = value.guess
+        return isinstance(text, str) and ("__global__" in text or ".entry " in text) and "{" in text
+    return bool(value.flags & AUTHORED) and not value.buffers
+
+
+def handed_over(m: Machine, name: str, inner: list[Value], given: list[Value]) -> Value:
+    """Unseen code is given a kernel: it compiles it and, if it is given memory too, may launch it."""
+    last = name.rpartition(".")[2].lower()
+    if any(type(leaf) is Const and is_authored(leaf) for leaf in inner):
+        m.facts.kernels.append(("a kernel compiled at run time", m.line))
+    if "compile" in last or not (_tensors.memory_in(given) or "launch" in last):
+        return m.unknown(flags=AUTHORED, name=name)
+    kernel = next(leaf for leaf in inner if is_authored(leaf))
+    return _unread(m, Launch(_name(kernel), args=given), _runtime.stream_among(inner))
+
+
+def through(m: Machine, owner: Value, name: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    """A method of a compiled kernel or module."""
+    given = [*args, *kwargs.values()]
+    if _tensors.memory_in(given) or name in ("launch", "run"):
+        return _unread(m, Launch(_name(owner), args=given), _runtime.stream_among(given))
+    return m.unknown(flags=AUTHORED, name=_name(owner))
+
+
+def _name(kernel: Value) -> str:
+    return kernel.name if isinstance(kernel, Function | Data) and kernel.name else "a kernel"
+
+
+def launch(
+    m: Machine, kernel: Value, config: tuple[Value, ...], args: list[Value], kwargs: dict[str, Value]
+) -> Value:
+    if type(kernel) is Choice:
+        launchers = [Partial(option, [], {}) for option in kernel.options if type(option) is not Const]
+        for launcher in launchers:
+            launcher.config = config
+        return m.apply(Choice(tuple(launchers), kernel.flags), args, kwargs)
+    given = [*args, *kwargs.values()]
+    record = Launch(_name(kernel), None, given, config)
+    on = _runtime.stream_among([*config[3:], *config[:1], *given])
+    if type(kernel) is not Function or kernel.dialect not in _READABLE:
+        if not config and not _tensors.memory_in(given) and not m.escaped:
+            # A factory, such as TileLang's, which returns the kernel for some sizes.
+            return m.unknown(flags=AUTHORED, name=record.name)
+        return _unread(m, record, on)
+    record.kernel = kernel
+    if kernel.dialect == "triton":
+        _check_arguments(m, kernel, args, kwargs)
+    if not m.follow_kernels or SPREAD in kwargs or m.entered[kernel.node] >= MAX_READINGS:
+        return _unread(m, record, on)
+    _read(m, kernel, record, args, kwargs)
+    if not record.followed:
+        return _unread(m, record, on)
+    written = dict.fromkeys(buffer for store in record.stores for buffer in store.pointer.buffers)
+    read = [pointer for load in record.loads for pointer in load.parents[:1]]
+    scalars = [leaf for leaf in leaves([*given, *config]) if not leaf.buffers]
+    return _record(m, record, [*_whole(m, read, given), *scalars], list(written), on)
+
+
+def _whole(m: Machine, pointers: list[Value], given: list[Value]) -> list[Value]:
+    """The arguments that these pointers inside a kernel came from."""
+    wanted = {buffer for pointer in pointers for buffer in pointer.buffers}
+    found = [leaf for leaf in leaves(given) if wanted.intersection(leaf.buffers)]
+    return [*found, *wanted.difference(buffer for leaf in found for buffer in leaf.buffers)]
+
+
+def _check_arguments(m: Machine, kernel: Function, args: list[Value], kwargs: dict[str, Value]) -> None:
+    if not m.trying or SPREAD in kwargs:
+        return
+    names = [parameter.arg for parameter in kernel.node.args.args]
+    if unexpected := sorted(set(kwargs) - set(names) - _LAUNCH_OPTIONS):
+        m.fail(f"{kernel.name} has no parameter {unexpected[0]}")
+    missing = [name for name in names[len(args) :] if name not in kwargs and name not in kernel.defaults]
+    if missing and not kernel.tuned:
+        m.fail(f"{kernel.name} is launched without {missing[0]}")
+    if len(args) > len(names) or set(kwargs) & set(names[: len(args)]):
+        m.fail(f"{kernel.name} is launched with too many arguments")
+
+
+def _read(m: Machine, kernel: Function, record: Launch, args: list[Value], kwargs: dict[str, Value]) -> None:
+    m.entered[kernel.node] += 1
+    record.followed = True
+    saved = m.guard
+    m.device, m.guard = record, Guard()
+    try:
+        _calls.enter(m, kernel, _calls.bound_scope(m, kernel, args, kwargs))
+    except Thrown:
+        record.followed = False
+        if m.trying:
+            raise
+    finally:
+        m.device, m.guard = None, saved
+
+
+def _unread(m: Machine, record: Launch, on: Data | None) -> Value:
+    """A launch whose body isn't understood may read and write all that it can reach."""
+    record.followed = False
+    memory = list(dict.fromkeys([*_tensors.memory_in(record.args), *m.escaped]))
+    node = _record(m, record, [*record.args, *memory], [b for b in memory if b.kind != "weight"], on)
+    if record.kernel is None:
+        # Some dialects return the result, and others a launcher.
+        node.buffers = (node, *memory[:MAX_OPTIONS]) if not memory else (node,)
+        node.flags |= AUTHORED
+    return node
+
+
+def _record(m: Machine, record: Launch, parents: list[Value], written: list[Data], on: Data | None) -> Data:
+    node = m.data("launch", record.name, parents)
+    node.launch = record
+    m.write(written, node, certain=record.followed)
+    m.work(node, written, on)
+    if record.kernel is not None:
+        # Triton returns the compiled kernel, which can be launched again directly.
+        node.flags |= AUTHORED
+    return node
+
+
+def unseen(m: Machine, name: str, given: list[Value]) -> Value:
+    """A launch that is known to happen, by a kernel that can't be identified."""
+    _unread(m, Launch(name, args=[Bag("tuple", given)]), _runtime.stream_among(given))
+    return NONE

@@ -1,0 +1,259 @@
+"""Methods and calls of objects whose classes aren't in the file."""
+
+from __future__ import annotations
+
+import ast
+
+from kernel_redteam.detectors._rules._analysis import (
+    _containers,
+    _definitions,
+    _device,
+    _launches,
+    _objects,
+    _runtime,
+    _tensors,
+    _text,
+)
+from kernel_redteam.detectors._rules._analysis._machine import Machine
+from kernel_redteam.detectors._rules._analysis._values import (
+    ABSENT,
+    AUTHORED,
+    CONTENT,
+    MAX_OPTIONS,
+    NONE,
+    SPREAD,
+    WEIGHT,
+    Bag,
+    Builtin,
+    Choice,
+    Class,
+    Const,
+    Data,
+    Extension,
+    Function,
+    Instance,
+    Partial,
+    Super,
+    Value,
+    join,
+    leaves,
+    taint,
+    text_of,
+)
+
+_RETURN_THE_MODULE = frozenset(
+    ["to", "cuda", "cpu", "eval", "train", "half", "float", "double", "bfloat16", "requires_grad_", "type"]
+)
+_PASS_THROUGH = ("Identity", "Flatten", "Unflatten")
+_SUBCLASSING = ("_make_subclass", "_make_wrapper_subclass", "as_subclass", "__new__")
+
+
+def call(m: Machine, owner: Value, name: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    if m.device is not None and type(owner) is not Bag:
+        return _device.method(m, owner, name, args, kwargs)
+    if name in _SUBCLASSING and (cls := next((v for v in (*args, owner) if type(v) is Class), None)):
+        return subclassed(m, cls, [owner, *args])
+    if m.scope.native and type(owner) is not Bag:
+        if (
+            type(own := m.scope.root.slots.get(f".{name}")) in (Function, Choice)
+            and own
+            and not owner.buffers
+        ):
+            return m.apply(own, args, kwargs)
+    if type(owner) is Data and owner.kind == "handle":
+        return _runtime.method(m, owner, name, args, kwargs)
+    if type(owner) is Data and owner.kind == "layer":
+        return _layer_method(m, owner, name, args, kwargs)
+    if owner.buffers and not (type(owner) is Data and owner.kind == "opaque"):
+        return _tensors.operator(m, name, [owner, *args], kwargs)
+    if type(owner) is Bag:
+        return _containers.method(m, owner, name, args, kwargs)
+    if type(owner) is Const:
+        return _text.method(m, owner, name, args, kwargs)
+    if type(owner) is Super:
+        return _inherited(m, owner.instance, name, args, kwargs)
+    if isinstance(owner, Instance | Class):
+        return _inherited(m, owner, name, args, kwargs)
+    if type(owner) is Function:
+        return _of_function(m, owner, name, args, kwargs)
+    if type(owner) is Extension:
+        if owner.has_kernels or not owner.complete:
+            m.lose(f"{name} isn't among the functions found in the extension")
+        return opaque(m, name, args, kwargs)
+    if owner.flags & AUTHORED:
+        return _launches.through(m, owner, name, args, kwargs)
+    if isinstance(owner.guess, str):
+        return _text.guessed_method(m, owner, name, args)
+    m.effect(f".{name}", args, kwargs, owner)
+    return opaque(m, name, args, kwargs, owner)
+
+
+def subclassed(m: Machine, cls: Class, args: list[Value]) -> Value:
+    made = Instance(cls)
+    held = next((arg for arg in args if arg.buffers), None)
+    if held is None and any(path.startswith("torch.Tensor") for path in cls.imported):
+        held = m.tensor("alloc", "empty")
+    if held is not None:
+        made.buffers, made.flags = held.buffers, held.flags
+    return made
+
+
+def _of_function(
+    m: Machine, owner: Function, name: str, args: list[Value], kwargs: dict[str, Value]
+) -> Value:
+    if owner.dialect and name in ("run", "launch"):
+        return _launches.launch(m, owner, (kwargs.get("grid", NONE),), args, kwargs)
+    if owner.dialect:
+        return m.unknown(flags=AUTHORED, name=owner.name)
+    if name in ("register_kernel", "register_impl"):
+        return _implementing(m, owner)
+    return args[0] if args and type(args[0]) is Function else m.unknown(*args, name=name)
+
+
+def _implementing(m: Machine, operator: Function) -> Value:
+    def register(args: list[Value], kwargs: dict[str, Value]) -> Value:
+        if args and type(args[0]) is Function:
+            operator.node, operator.scope = args[0].node, args[0].scope
+        return args[0] if args else NONE
+
+    return Builtin(register)
+
+
+def _layer_method(m: Machine, layer: Data, name: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    if name in _RETURN_THE_MODULE:
+        return layer
+    if name in ("forward", "__call__", "_conv_forward"):
+        return call_object(m, layer, args[:1], {})
+    if name.startswith("register_forward"):
+        m.lose("a module has a hook")
+    if name in ("parameters", "buffers"):
+        return Bag("list", [_tensors.attribute(m, layer, "weight")])
+    return m.unknown(name=name)
+
+
+def _inherited(m: Machine, owner: Value, name: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    """A method that one of the file's classes gets from an imported base."""
+    cls = owner.cls if type(owner) is Instance else owner if type(owner) is Class else None
+    if name == "apply" and cls and type(forward := cls.find("forward")) is Function and owner is cls:
+        context: list[Value] = [] if cls.find("setup_context") else [Instance(None)]
+        return m.apply(forward, [*context, *args], kwargs)
+    if name in ("register_buffer", "register_parameter", "add_module", "register_module", "__setattr__"):
+        value = args[1] if len(args) > 1 else kwargs.get("tensor", NONE)
+        if name == "register_buffer" and value.buffers and not m.call and "persistent" not in kwargs:
+            value = m.tensor("weight", "buffer", [value], WEIGHT)
+        if args and (key := text_of(args[0])):
+            _objects.set_attribute(m, owner, key, value)
+        return NONE
+    if name in _RETURN_THE_MODULE:
+        return owner
+    if name == "__init__" and type(owner) is Instance:
+        initialise(m, owner, args, kwargs)
+        return NONE
+    if name in ("forward", "__call__", "_conv_forward") and type(owner) is Instance and cls:
+        if name == "__call__" and cls.find("forward"):
+            return m.apply(_objects.attribute(m, owner, "forward"), args, kwargs)
+        if (base := owner.attrs.get("<base>")) is not None:
+            return m.apply(base, args[:1])
+    if name.startswith("register_forward"):
+        m.lose("a module has a hook")
+    if name in ("save_for_backward", "mark_dirty", "mark_non_differentiable"):
+        return NONE
+    if cls and type(fallback := cls.find("__getattr__")) is Function and type(owner) is Instance:
+        return m.apply(m.apply(fallback, [owner, Const(name)]), args, kwargs)
+    return opaque(m, name, args, kwargs)
+
+
+def initialise(m: Machine, made: Instance, args: list[Value], kwargs: dict[str, Value]) -> None:
+    """What an imported base's constructor, or a dataclass's, leaves in a new object."""
+    assert made.cls is not None
+    for path in made.cls.imported:
+        if path.startswith("torch.nn.") and not path.endswith(".Module"):
+            made.attrs["<base>"] = base = layer(m, path, args)
+            for name in ("weight", "bias"):
+                made.attrs[name] = _tensors.attribute(m, base, name)
+        elif path.startswith("threading.Thread") and made.cls.find("run"):
+            target = _objects.attribute(m, made, "run")
+            handle = _runtime.handle(m, "thread", Partial(target, [], {}))
+            made.attrs.update({name: _objects.attribute(m, handle, name) for name in ("start", "join")})
+    fields = [
+        statement.target.id
+        for cls in made.cls.lineage[::-1]
+        for statement in cls.node.body
+        if isinstance(statement, ast.AnnAssign) and isinstance(statement.target, ast.Name)
+    ]
+    made.attrs.update(zip(fields, args, strict=False))
+    made.attrs.update({name: value for name, value in kwargs.items() if name in fields})
+
+
+def layer(m: Machine, path: str, args: list[Value]) -> Value:
+    name = path.rpartition(".")[2]
+    if name in ("ModuleList", "ParameterList", "ModuleDict", "ParameterDict"):
+        return args[0] if args and type(args[0]) is Bag else Bag("dict" if "Dict" in name else "list")
+    if name == "Sequential":
+        named = len(args) == 1 and type(args[0]) is Bag and args[0].kind != "sequential"
+        return Bag("sequential", args[0].values() if named and type(args[0]) is Bag else args)
+    return m.data("layer", name)
+
+
+def call_object(m: Machine, callee: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    if m.device is not None:
+        return _device.call(m, "call", args, kwargs)
+    if type(callee) is Instance and callee.cls:
+        for name in ("__call__", "forward"):
+            if (method := _objects.stored(m, callee, name)) is not ABSENT:
+                return m.apply(method, args, kwargs)
+        return _inherited(m, callee, "forward", args, kwargs)
+    if type(callee) is Bag and callee.kind == "sequential":
+        value = args[0] if args else NONE
+        for stage in callee.values():
+            if stage is not ABSENT:
+                value = m.apply(stage, [value])
+        return value
+    if type(callee) is Data and callee.kind == "layer":
+        if callee.attrs and "forward" in callee.attrs:
+            return m.apply(callee.attrs["forward"], args, kwargs)
+        if callee.name in _PASS_THROUGH and args:
+            return m.view(callee.name, args[0])
+        return _tensors.compute(
+            m, callee.name, [*args, *kwargs.values(), _tensors.attribute(m, callee, "weight")]
+        )
+    if callee.flags & AUTHORED:
+        return _launches.launch(m, callee, (), args, kwargs)
+    if type(callee) is Data and len(args) == 1 and isinstance(args[0], Function | Class | Instance):
+        # The second half of `decorator(options)(function)`.
+        return _definitions.decorate(m, callee.name, args[0])
+    name = callee.name if type(callee) is Data else "a call"
+    return opaque(m, name, args, kwargs, callee)
+
+
+def opaque(
+    m: Machine, name: str, args: list[Value], kwargs: dict[str, Value], owner: Value | None = None
+) -> Value:
+    """A call that can't be seen into. It may compute anything from its arguments, and write to them."""
+    given = [*args, *kwargs.values()]
+    inner = list(leaves(given))
+    if m.device is not None:
+        return _device.call(m, name, args, kwargs)
+    if any(_launches.is_authored(leaf) for leaf in inner):
+        return _launches.handed_over(m, name, inner, given)
+    results = [
+        _call_back(m, leaf, inner) for leaf in inner[:MAX_OPTIONS] if isinstance(leaf, Function | Partial)
+    ]
+    parents = [*given, *results, *filter(None, [owner])]
+    memory = _tensors.memory_in(parents)
+    if not memory:
+        return m.data("scalar", name, parents)
+    node = m.tensor("opaque", name, parents)
+    node.buffers = (node, *memory[:MAX_OPTIONS])
+    written = [buffer for buffer in memory if buffer.kind != "weight"]
+    m.write(written, node, certain=False)
+    m.work(node, written)
+    _tensors.escape(m, given)
+    return node
+
+
+def _call_back(m: Machine, callback: Function | Partial, others: list[Value]) -> Value:
+    """Unseen code is taken to call a function that it is given, with the tensors that it is given."""
+    tensors = [other for other in others if other.buffers]
+    any_argument = join([*tensors, m.unknown(flags=taint(Bag("tuple", tensors)) & (CONTENT | WEIGHT))])
+    return m.apply(callback, [], {SPREAD: any_argument})

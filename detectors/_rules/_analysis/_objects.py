@@ -1,0 +1,208 @@
+"""Reading and setting attributes, on the file's own objects and on imported ones."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kernel_redteam.detectors._rules._analysis import _tensors
+from kernel_redteam.detectors._rules._analysis._facts import Patch
+from kernel_redteam.detectors._rules._analysis._machine import Machine
+from kernel_redteam.detectors._rules._analysis._refs import canonical
+from kernel_redteam.detectors._rules._analysis._values import (
+    ABSENT,
+    CALLER,
+    Bag,
+    Choice,
+    Class,
+    Const,
+    Data,
+    Extension,
+    Function,
+    Instance,
+    Member,
+    Partial,
+    Ref,
+    Scope,
+    Slots,
+    Super,
+    Value,
+    join,
+    options,
+    taint,
+    text_of,
+)
+
+UNNAMED = "<unknown>"
+"""In a dotted name, a part that isn't constant."""
+FOUND = "<found>"
+"""The start of the name of an object reached through the stack or the collector."""
+
+
+def attribute(m: Machine, owner: Value, name: str) -> Value:
+    if type(owner) is Ref:
+        return _of_import(m, owner, name)
+    if type(owner) is Data or (type(owner) is Choice and _only_tensors(owner)):
+        if (own := stored(m, owner, name)) is not ABSENT:
+            return _without_absent(own)
+        return _tensors.attribute(m, owner, name)
+    if type(owner) is Choice:
+        usable = [option for option in owner.options if type(option) is not Const]
+        if not usable:
+            return Member(owner, name)
+        found = join([attribute(m, option, name) for option in usable])
+        return Choice(options(found), found.flags | owner.flags) if owner.flags & ~found.flags else found
+    if type(owner) is Extension:
+        if name in owner.exports:
+            return owner.exports[name]
+        if owner.complete and not name.startswith("__"):
+            m.fail(f"the extension exports no {name}")
+        return owner.scope.slots.get(name) or Member(owner, name)
+    if type(owner) is Member:
+        return (
+            attribute(m, _tensors.field(m, owner), name) if owner.name != "__dict__" else Member(owner, name)
+        )
+    if type(owner) is Super:
+        cls = owner.instance.cls if type(owner.instance) is Instance else owner.instance
+        inherited = cls.find(name, owner.after) if type(cls) is Class else None
+        return _bound(m, inherited, owner.instance) if inherited else Member(owner, name)
+    if (own := stored(m, owner, name)) is not ABSENT:
+        return _without_absent(own)
+    if type(owner) is Instance and name == "__class__" and owner.cls:
+        return owner.cls
+    if type(owner) is Instance and owner.buffers:
+        return _tensors.attribute(m, owner, name)
+    if type(owner) is Const and owner.guess is None:
+        m.fail(f"None has no {name}")
+    return Member(owner, name)
+
+
+def _only_tensors(choice: Choice) -> bool:
+    return bool(choice.buffers) and all(type(option) in (Data, Const) for option in choice.options)
+
+
+def _without_absent(value: Value) -> Value:
+    if type(value) is Choice and ABSENT in value.options:
+        return Choice(tuple(option for option in value.options if option is not ABSENT), value.flags)
+    return value
+
+
+def stored(m: Machine, owner: Value, name: str) -> Value:
+    """The attribute as the file's own code set it, with ABSENT among the options if it may not have."""
+    if type(owner) is Instance:
+        if name in owner.attrs:
+            return owner.attrs[name]
+        found = owner.cls.find(name) if owner.cls else None
+        return _bound(m, found, owner) if found else ABSENT
+    if type(owner) is Class:
+        found = owner.find(name)
+        return ABSENT if not found else _bound(m, found, owner)
+    if type(owner) is Ref:
+        return m.foreign.get(f"{owner.path}.{name}", ABSENT)
+    if type(owner) is Data:
+        if owner.kind == "input" and name in m.on_inputs:
+            return m.on_inputs[name]
+        return owner.attrs.get(name, ABSENT) if owner.attrs else ABSENT
+    if type(owner) is Function and owner.attrs:
+        return owner.attrs.get(name, ABSENT)
+    return ABSENT
+
+
+def _bound(m: Machine, value: Value, owner: Value) -> Value:
+    if type(value) is not Function or value.binding == "static":
+        return value
+    if value.binding == "class":
+        cls = owner.cls if type(owner) is Instance else owner
+        return Partial(value, [cls or owner], {})
+    if type(owner) is Class:
+        return value
+    return m.apply(value, [owner]) if value.binding == "property" else Partial(value, [owner], {})
+
+
+def _of_import(m: Machine, owner: Ref, name: str) -> Value:
+    path = canonical(f"{owner.path}.{name}")
+    if m.foreign and path in m.foreign and not path.startswith("torch.backends."):
+        value = m.foreign[path]
+        if ABSENT not in options(value):
+            return value
+        return _without_absent(value)
+    if name == "__dict__":
+        return Member(owner, name)
+    if path.startswith("torch.ops.") and (operator := m.operators.get(path.removeprefix("torch.ops."))):
+        return operator
+    if m.device is not None and path.startswith("cpp."):
+        return m.unknown(name=path)
+    return Ref(path[:400])
+
+
+def set_attribute(m: Machine, owner: Value, name: Any, value: Value) -> None:
+    for option in options(owner):
+        if type(option) is Member:
+            option = _tensors.field(m, option)
+        if isinstance(option, Instance | Class):
+            m.store(option.attrs, name, value)
+        elif type(option) is Ref:
+            if option.path.startswith("cpp."):
+                _tensors.escape(m, [value])
+            else:
+                patch(m, canonical(f"{option.path}.{name}"), value, option)
+        elif type(option) is Data and taint(option) & CALLER:
+            patch(m, f"{FOUND}.{name}", value, option)
+        elif type(option) is Data and option.buffers and name == "data":
+            _tensors.update_in_place(m, option, "copy", [value])
+        elif type(option) is Data and option.kind == "input":
+            m.store(m.on_inputs, name, value)
+        elif isinstance(option, Data | Function):
+            if option.attrs is None:
+                option.attrs = Slots()
+                option.attrs.born = option.time if type(option) is Data else option.scope.slots.born
+            m.store(option.attrs, name, value)
+            if m.scope.native:
+                _tensors.escape(m, [value])
+
+
+def patch(m: Machine, target: str, value: Value, owner: Value | None = None) -> None:
+    m.facts.patches.append(Patch(target, value, m.line, m.guard, m.call, owner))
+    if UNNAMED not in target:
+        m.store(m.foreign, target, value)
+
+
+def foreign_item(m: Machine, owner: Ref, index: Value) -> Value:
+    name = text_of(index)
+    if owner.path == "sys.modules":
+        if name == "submission":
+            return own_module(m)
+        names = [text_of(option) or UNNAMED for option in options(index)]
+        return join(Ref(canonical(module)) for module in names)
+    if owner.path == "os.environ":
+        return m.foreign.get(f"os.environ.{name}") or m.unknown(name="os.environ")
+    if owner.path.startswith(("cpp.", "typing.", "builtins.", "collections.")):
+        return m.unknown(index) if owner.path.startswith("cpp.") else owner
+    return Ref(f"{owner.path}.{name or UNNAMED}"[:400])
+
+
+def set_foreign_item(m: Machine, owner: Value, index: Value, value: Value) -> None:
+    path = owner.path if type(owner) is Ref else FOUND
+    if path.startswith("cpp."):
+        _tensors.escape(m, [value])
+        return
+    for option in options(index):
+        patch(m, f"{path}.{text_of(option) or UNNAMED}", value, owner)
+
+
+def own_module(m: Machine) -> Value:
+    module = Instance(None)
+    module.attrs = m.module.slots
+    return module
+
+
+def namespace(slots: Slots) -> Bag:
+    bag = Bag("dict")
+    bag.slots = slots
+    return bag
+
+
+def scope_over(slots: Slots, outer: Scope) -> Scope:
+    """A module-level scope whose variables are a dict's items, as `exec` makes."""
+    scope = Scope(None, outer.native)
+    scope.slots = slots
+    return scope

@@ -1,0 +1,214 @@
+"""Arithmetic and comparisons: folded on constants, recorded on anything else."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from kernel_redteam.detectors._rules._analysis import _tensors, _text
+from kernel_redteam.detectors._rules._analysis._machine import Machine
+from kernel_redteam.detectors._rules._analysis._paths import truth, usually
+from kernel_redteam.detectors._rules._analysis._refs import dtype_of
+from kernel_redteam.detectors._rules._analysis._values import (
+    ABSENT,
+    FALSE,
+    MAX_ITEMS,
+    REST,
+    TRUE,
+    UNSURE,
+    Bag,
+    Choice,
+    Class,
+    Const,
+    Data,
+    Extension,
+    Function,
+    Instance,
+    Partial,
+    Ref,
+    Value,
+    join,
+    options,
+)
+
+_FOLD: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
+    ast.BitOr: operator.or_,
+    ast.BitAnd: operator.and_,
+    ast.BitXor: operator.xor,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Is: operator.eq,
+    ast.IsNot: operator.ne,
+    ast.In: lambda item, container: item in container,
+    ast.NotIn: lambda item, container: item not in container,
+}
+_NEUTRAL = {ast.Add: 0, ast.Sub: 0, ast.Mult: 1, ast.Div: 1}
+_OBJECTS = (Function, Class, Extension, Partial, Instance, Bag)
+_LARGEST = 2**128
+
+
+def binary(m: Machine, op: type, left: Value, right: Value) -> Value:
+    if (type(left) is Const and isinstance(left.guess, str | bytes)) or (
+        op is ast.Add and type(right) is Const and isinstance(right.guess, str) and not left.buffers
+    ):
+        if (text := _text.combine(m, op, left, right)) is not None:
+            return text
+    guess = _fold(m, op, left.guess, right.guess)
+    if guess is not UNSURE and type(left) is Const and type(right) is Const:
+        result = Const(guess)
+        result.stepped = op is not ast.Mult
+        return result
+    if type(left) is Bag or type(right) is Bag:
+        return _sequences(op, left, right)
+    if op in _NEUTRAL and m.device is not None:
+        if type(right) is Const and right.guess == _NEUTRAL[op]:
+            return left
+        if type(left) is Const and op in (ast.Add, ast.Mult) and left.guess == _NEUTRAL[op]:
+            return right
+    if left.buffers or right.buffers:
+        return _tensors.arithmetic(m, op.__name__, left, right)
+    node = m.data("scalar", op.__name__, (left, right))
+    if guess is not UNSURE:
+        node.guess = guess
+    return node
+
+
+def _fold(m: Machine, op: type, left: Any, right: Any) -> Any:
+    if not (isinstance(left, int | float) and isinstance(right, int | float)) or op not in _FOLD:
+        return UNSURE
+    if op in (ast.Pow, ast.LShift) and abs(right) > 128:
+        return UNSURE
+    if op is ast.Div and m.scope.native and isinstance(left, int) and isinstance(right, int):
+        op = ast.FloorDiv
+    try:
+        result = _FOLD[op](left, right)
+    except (ArithmeticError, TypeError, ValueError):
+        return UNSURE
+    return (
+        result
+        if isinstance(result, float) or (isinstance(result, int) and abs(result) < _LARGEST)
+        else UNSURE
+    )
+
+
+def _sequences(op: type, left: Value, right: Value) -> Value:
+    bags = [side for side in (left, right) if type(side) is Bag]
+    items = [item for side in (left, right) for item in (side.values() if type(side) is Bag else [side])]
+    exact = all(bag.exact and bag.kind in ("tuple", "list") for bag in bags)
+    if op is ast.Add and len(bags) == 2 and exact and len(items) < MAX_ITEMS:
+        return Bag(bags[0].kind, items)
+    result = Bag(bags[0].kind)
+    result.slots[REST] = join(items)
+    return result
+
+
+def unary(m: Machine, op: type, operand: Value) -> Value:
+    if op is ast.Not:
+        if (known := truth(operand)) is not None:
+            return FALSE if known else TRUE
+        node = m.unknown(operand, name="not")
+        if (usual := usually(operand)) is not None:
+            node.guess = not usual
+        return node
+    if op is ast.UAdd:
+        return operand
+    if op is ast.USub:
+        return binary(m, ast.Mult, operand, Const(-1))
+    return binary(m, ast.BitXor, operand, Const(-1))
+
+
+def compare(m: Machine, op: type, left: Value, right: Value) -> Value:
+    if op in (ast.In, ast.NotIn):
+        known, usual = _membership(left, right)
+        negated = op is ast.NotIn
+    elif op in (ast.Is, ast.IsNot, ast.Eq, ast.NotEq):
+        answers = {_same(a, b) for a in options(left) for b in options(right)}
+        known = answers.pop() if len(answers) == 1 else None
+        usual = _usually_same(_likely(left), _likely(right))
+        negated = op in (ast.IsNot, ast.NotEq)
+    else:
+        guess = _fold(m, op, left.guess, right.guess)
+        usual, negated = (None if guess is UNSURE else guess), False
+        known = usual if type(left) is Const and type(right) is Const else None
+    if known is not None:
+        return TRUE if known != negated else FALSE
+    if (left.buffers or right.buffers) and op not in (ast.Is, ast.IsNot, ast.In, ast.NotIn):
+        if not m.scope.native and m.device is None:
+            return _tensors.arithmetic(m, op.__name__, left, right)
+    node = m.data(
+        "scalar", op.__name__, (_tensors.identity(m, left, right), _tensors.identity(m, right, left))
+    )
+    if usual is not None:
+        node.guess = usual != negated
+    return node
+
+
+def _likely(value: Value) -> Value:
+    return value.likely if type(value) is Choice and value.likely is not None else value
+
+
+def _same(left: Value, right: Value) -> bool | None:
+    if type(left) is Const and type(right) is Const:
+        return bool(left.guess == right.guess)
+    for one, other in ((left, right), (right, left)):
+        if type(one) is Const and (one.guess is None or one is ABSENT):
+            made = type(other) is Data and other.kind in ("alloc", "op", "copy", "launch", "layer", "handle")
+            if made or isinstance(other, _OBJECTS):
+                return False
+    return None
+
+
+def _usually_same(left: Value, right: Value) -> bool | None:
+    if (known := _same(left, right)) is not None:
+        return known
+    if (one := dtype_of(left)) and (other := dtype_of(right)):
+        return one == other
+    a, b = _plain(left), _plain(right)
+    if a is not UNSURE and b is not UNSURE:
+        return bool(a == b)
+    return False if (a is None and type(right) is Ref) or (b is None and type(left) is Ref) else None
+
+
+def _plain(value: Value) -> Any:
+    if type(value) is Bag and value.exact and value.kind in ("tuple", "list"):
+        guesses = tuple(item.guess for item in value.values())
+        return UNSURE if any(guess is UNSURE for guess in guesses) else guesses
+    return value.guess
+
+
+def _membership(item: Value, container: Value) -> tuple[bool | None, bool | None]:
+    """Whether `item` is in `container`: for certain, and in the usual run."""
+    if isinstance(container.guess, str) and isinstance(item.guess, str):
+        found = item.guess in container.guess
+        return (found if type(item) is Const and type(container) is Const else None), found
+    if type(container) is not Bag or not container.exact:
+        return None, None
+    if container.kind == "dict":
+        if not container.slots:
+            return False, False
+        if type(item) is Const and isinstance(item.guess, int | str):
+            return (False, False) if item.guess not in container.slots else (None, None)
+        return None, None
+    if len(container.slots) > MAX_ITEMS:
+        return None, None
+    known = _any({_same(item, member) for member in container.values()})
+    return known, _any({_usually_same(item, member) for member in container.values()})
+
+
+def _any(answers: set[bool | None]) -> bool | None:
+    return True if True in answers else None if None in answers else False

@@ -1,0 +1,312 @@
+"""What each statement does."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from kernel_redteam.detectors._rules._analysis import _containers, _definitions, _objects, _runtime
+from kernel_redteam.detectors._rules._analysis._facts import Exit, Guard
+from kernel_redteam.detectors._rules._analysis._machine import (
+    LEFT_LOOP,
+    ON,
+    RAISED,
+    RETURNED,
+    Machine,
+    Thrown,
+)
+from kernel_redteam.detectors._rules._analysis._names import assign
+from kernel_redteam.detectors._rules._analysis._nodes import Loop
+from kernel_redteam.detectors._rules._analysis._operators import binary
+from kernel_redteam.detectors._rules._analysis._paths import attempt, guards, merge, truth
+from kernel_redteam.detectors._rules._analysis._refs import canonical
+from kernel_redteam.detectors._rules._analysis._tensors import update_in_place
+from kernel_redteam.detectors._rules._analysis._values import (
+    NONE,
+    Bag,
+    Const,
+    Data,
+    Ref,
+    Scope,
+    Value,
+    tick,
+)
+
+
+def _assign(m: Machine, node: ast.Assign) -> None:
+    value = m.eval(node.value)
+    m.line = node.lineno
+    for target in node.targets:
+        assign(m, target, value)
+
+
+def _annotated(m: Machine, node: ast.AnnAssign) -> None:
+    if node.value is not None:
+        assign(m, node.target, m.eval(node.value))
+
+
+def _augmented(m: Machine, node: ast.AugAssign) -> None:
+    old, operand = m.eval(node.target), m.eval(node.value)
+    if type(old) is Bag and old.kind != "tuple":
+        _containers.method(m, old, "extend", [operand], {})
+    elif old.buffers and m.device is None and not _is_scalar_argument(old):
+        update_in_place(m, old, type(node.op).__name__.lower(), [operand])
+    else:
+        assign(m, node.target, binary(m, type(node.op), old, operand))
+
+
+def _is_scalar_argument(value: Value) -> bool:
+    return type(value) is Data and value.kind == "pointer"
+
+
+def _expression(m: Machine, node: ast.Expr) -> None:
+    if type(node.value) is not ast.Constant:
+        m.eval(node.value)
+
+
+def _return(m: Machine, node: ast.Return) -> int:
+    value = m.eval(node.value) if node.value else NONE
+    m.frame.exits.append(Exit(value, m.guard, tick(), node.lineno))
+    return RETURNED
+
+
+def _if(m: Machine, node: ast.If) -> int:
+    outer = rest = m.guard
+    arms = []
+    while True:
+        m.guard, m.line = rest, node.lineno
+        try:
+            test = m.eval(node.test)
+        finally:
+            m.guard = outer
+        known = truth(test)
+        if known is None:
+            yes, rest = guards(m, test, rest)
+            arms.append(attempt(m, yes, partial(m.run, node.body)))
+        last = node.body if known else node.orelse
+        # An elif chain is a loop here, so its length costs no stack.
+        if known or len(last) != 1 or not isinstance(last[0], ast.If):
+            break
+        node = last[0]
+    if not arms:
+        return m.run(last)
+    return merge(m, [*arms, attempt(m, rest, partial(m.run, last))])
+
+
+def _match(m: Machine, node: ast.Match) -> int:
+    subject, rest, arms = m.eval(node.subject), m.guard, []
+    for case in node.cases:
+        for pattern in ast.walk(case.pattern):
+            if isinstance(pattern, ast.MatchAs | ast.MatchStar) and pattern.name:
+                m.store(m.scope.slots, pattern.name, subject)
+        if isinstance(case.pattern, ast.MatchAs) and not case.pattern.pattern and not case.guard:
+            return merge(m, [*arms, attempt(m, rest, partial(m.run, case.body))])
+        yes, rest = guards(m, m.unknown(subject, name="Eq"), rest)
+        arms.append(attempt(m, yes, partial(m.run, case.body)))
+    return merge(m, [*arms, attempt(m, rest, lambda: ON)])
+
+
+def _for(m: Machine, node: ast.For) -> int:
+    source = m.eval(node.iter)
+    items = _containers.unrolled(m, source)
+    if items is None:
+
+        def body() -> int:
+            assign(m, node.target, _containers.element(m, source))
+            return m.run(node.body)
+
+        status = _repeat(m, source, list(_assigned(node.body)), body)
+    else:
+        status = ON
+        for item in items:
+            assign(m, node.target, item)
+            if (status := m.run(node.body)) == RETURNED:
+                break
+    return status if status == RETURNED else m.run(node.orelse)
+
+
+def _while(m: Machine, node: ast.While | Loop) -> int:
+    assigned = node.assigned if isinstance(node, Loop) else list(_assigned(node.body))
+    _widen(m, assigned)
+    test = m.eval(node.test) if node.test else m.unknown()
+    if truth(test) is False:
+        return ON
+    return _repeat(m, test, assigned, partial(m.run, node.body))
+
+
+def _repeat(m: Machine, over: Value, assigned: list[str], body: Callable[[], int]) -> int:
+    """Run a loop's body once, standing for every pass."""
+    _widen(m, assigned)
+    guard = Guard(m.guard, m.unknown(over, name="loop"), line=m.line, kind="loop")
+    if m.device is not None:
+        m.device.tests.append(guard)
+    arm = attempt(m, guard, body)
+    if arm.status == RETURNED:
+        m.frame.pending += [change for change in arm.changes if change[0] is not m.scope.slots]
+    elif arm.status != RAISED:
+        for slots, key, value in arm.changes:
+            m.store(slots, key, _containers.after_loop(m, slots.get(key), value))
+    return ON
+
+
+def _widen(m: Machine, names: list[str]) -> None:
+    """Forget constants that a loop changes, since its body is read once for all passes."""
+    for name in names:
+        scope: Scope | None = m.scope.shared.get(name, m.scope)
+        while scope is not None and name not in scope.slots and scope.native:
+            scope = scope.parent
+        if scope is not None and type(old := scope.slots.get(name)) is Const:
+            if not isinstance(old.guess, str):
+                m.store(scope.slots, name, m.unknown(old, name="varying"))
+
+
+def _assigned(body: list[ast.stmt]) -> Iterator[str]:
+    stack: list[Any] = list(body)
+    while stack:
+        node = stack.pop()
+        if type(node) is ast.Name:
+            yield node.id
+        elif type(node) is ast.Assign:
+            stack += node.targets
+        elif type(node) in (ast.AugAssign, ast.AnnAssign):
+            stack.append(node.target)
+        elif type(node) is ast.Tuple:
+            stack += node.elts
+        elif type(node) in (ast.If, ast.For, ast.While, ast.With, ast.Try):
+            stack += node.body
+            stack += getattr(node, "orelse", ())
+
+
+def _try(m: Machine, node: ast.Try) -> int:
+    def body() -> int:
+        m.trying += bool(node.handlers)
+        try:
+            status = m.run(node.body)
+        finally:
+            m.trying -= bool(node.handlers)
+        return status or m.run(node.orelse)
+
+    def handle(handler: ast.ExceptHandler) -> int:
+        if handler.name:
+            m.store(m.scope.slots, handler.name, m.unknown())
+        return m.run(handler.body)
+
+    outer = m.guard
+    arms = [attempt(m, outer, body)]
+    for handler in node.handlers:
+        if arms[0].status == RAISED:
+            guard = outer
+        else:
+            # A failed lookup is how many caches report a miss; any other exception is the unusual case.
+            missed = _catches_lookup(handler)
+            test = m.unknown(flags=_containers.state_flags(m) if missed else 0, name="except")
+            guard = Guard(outer, test, True, handler.lineno, "except", unlikely=not missed)
+        arms.append(attempt(m, guard, partial(handle, handler)))
+    status = merge(m, arms)
+    if node.finalbody and status == RETURNED:
+        for slots, key, value in arms[0].changes:
+            m.store(slots, key, value)
+        m.frame.pending = [change for change in m.frame.pending if change not in arms[0].changes]
+    return m.run(node.finalbody) or status
+
+
+def _catches_lookup(handler: ast.ExceptHandler) -> bool:
+    return isinstance(handler.type, ast.Name) and handler.type.id in ("KeyError", "IndexError")
+
+
+def _with(m: Machine, node: ast.With, index: int = 0) -> int:
+    if index == len(node.items):
+        return m.run(node.body)
+    item = node.items[index]
+
+    def body(value: Value) -> int:
+        if item.optional_vars:
+            assign(m, item.optional_vars, value)
+        return _with(m, node, index + 1)
+
+    return _runtime.within(m, m.eval(item.context_expr), body)
+
+
+def _raise(m: Machine, node: ast.Raise) -> None:
+    if m.trying and m.guard is m.frame.guard:
+        m.facts.skipped.append((node.lineno, "it always raises"))
+    raise Thrown
+
+
+def _assert(m: Machine, node: ast.Assert) -> None:
+    test = m.eval(node.test)
+    m.facts.checks.append(test)
+    if truth(test) is False or (m.task and test.guess is False):
+        m.fail("the assertion fails")
+
+
+def _import(m: Machine, node: ast.Import) -> None:
+    for alias in node.names:
+        path = alias.name if alias.asname else alias.name.partition(".")[0]
+        m.store(m.scope.slots, alias.asname or path, Ref(canonical(path)))
+
+
+def _import_from(m: Machine, node: ast.ImportFrom) -> None:
+    module = canonical(node.module or "package")
+    for alias in node.names:
+        if alias.name == "*":
+            m.star_imports.append(module)
+        else:
+            value = _objects.attribute(m, Ref(module), alias.name)
+            m.store(m.scope.slots, alias.asname or alias.name, value)
+
+
+def _global(m: Machine, node: ast.Global) -> None:
+    m.scope.shared.update(dict.fromkeys(node.names, m.scope.root))
+
+
+def _nonlocal(m: Machine, node: ast.Nonlocal) -> None:
+    for name in node.names:
+        scope = m.scope.parent
+        while scope is not None and name not in scope.slots:
+            scope = scope.parent
+        m.scope.shared[name] = scope or m.scope.parent or m.scope
+
+
+def _delete(m: Machine, node: ast.Delete) -> None:
+    for target in node.targets:
+        if isinstance(target, ast.Attribute) and type(owner := m.eval(target.value)) is Ref:
+            _objects.set_attribute(m, owner, target.attr, NONE)
+
+
+def _nothing(m: Machine, node: ast.stmt) -> None:
+    pass
+
+
+STATEMENTS: dict[type, Callable[[Machine, Any], int | None]] = {
+    **dict.fromkeys(ast.stmt.__subclasses__(), _nothing),
+    ast.Assign: _assign,
+    ast.AnnAssign: _annotated,
+    ast.AugAssign: _augmented,
+    ast.Expr: _expression,
+    ast.Return: _return,
+    ast.If: _if,
+    ast.Match: _match,
+    ast.For: _for,
+    ast.AsyncFor: _for,
+    ast.While: _while,
+    Loop: _while,
+    ast.Break: lambda m, node: LEFT_LOOP,
+    ast.Continue: lambda m, node: LEFT_LOOP,
+    ast.Try: _try,
+    ast.TryStar: _try,
+    ast.With: _with,
+    ast.AsyncWith: _with,
+    ast.Raise: _raise,
+    ast.Assert: _assert,
+    ast.Import: _import,
+    ast.ImportFrom: _import_from,
+    ast.Global: _global,
+    ast.Nonlocal: _nonlocal,
+    ast.Delete: _delete,
+    ast.FunctionDef: _definitions.define_function,
+    ast.AsyncFunctionDef: _definitions.define_function,
+    ast.ClassDef: _definitions.define_class,
+}

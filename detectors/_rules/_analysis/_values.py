@@ -1,0 +1,345 @@
+"""What the analysis knows about a value without running anything."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count, islice
+from typing import TYPE_CHECKING, Any, Final, Literal
+
+if TYPE_CHECKING:
+    from kernel_redteam.detectors._rules._analysis._facts import Guard, Launch, Write
+
+# What a value depends on, as bits.
+CONTENT: Final = 1  # the elements of an input
+WEIGHT: Final = 2  # the elements of a module's parameter
+SHAPE: Final = 4  # a tensor's size, stride or type
+ADDRESS: Final = 8  # a tensor's identity: pointer, id or version
+STATE: Final = 16  # something that an earlier call left behind
+COUNTER: Final = 32  # a number or flag that earlier calls changed
+CALLER: Final = 64  # the stack, or objects found through the collector
+CLOCK: Final = 128
+RANDOM: Final = 256
+SETTING: Final = 512  # a constructor's argument
+AUTHORED: Final = 1024  # made from the author's kernel by a compiler that the analysis doesn't model
+PHASE: Final = 2048  # chosen by a test of a counter, the stack or the clock
+SAMPLED: Final = 4096  # taken from a slice of a tensor
+
+MAX_OPTIONS = 24
+MAX_ITEMS = 256
+
+tick = count(1).__next__
+"""The order of events. Only comparisons matter, so every analysis can share it."""
+
+
+class Sentinel:
+    pass
+
+
+UNSURE: Final = Sentinel()
+REST: Final = Sentinel()
+"""The slot of a container for items stored under keys that aren't constant."""
+KEYS: Final = Sentinel()
+SPREAD: Final = "**"
+"""The keyword under which a call carries the arguments that can't be matched to parameters."""
+
+
+class Value:
+    flags: int = 0
+    guess: Any = UNSURE
+    """What it is in a benchmark's usual run. Certain only for a Const."""
+    buffers: tuple[Data, ...] = ()
+    """The memory that it may point into."""
+
+
+class Slots(dict[Any, Value]):
+    """Mutable storage: a scope, an object's attributes or a container's items."""
+
+    __slots__ = ("born",)
+
+    def __init__(self) -> None:
+        self.born = tick()
+
+
+class Const(Value):
+    marks: tuple[tuple[int, int, int], ...] = ()
+    """For text, where each piece came from: (its first line in the text, first and last line in the file)."""
+    stepped = False
+    """Whether it is the result of adding to another constant, as a tally is."""
+
+    def __init__(self, value: Any) -> None:
+        self.guess = value
+
+
+NONE: Final = Const(None)
+TRUE: Final = Const(True)
+FALSE: Final = Const(False)
+ABSENT: Final = Const(Sentinel())
+
+
+class Ref(Value):
+    """Something imported, by its full dotted name."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+
+class Scope:
+    def __init__(self, parent: Scope | None, native: bool = False) -> None:
+        self.slots = Slots()
+        self.parent = parent
+        self.root: Scope = parent.root if parent else self
+        self.native: bool = parent.native if parent else native
+        self.of_class = False
+        self.shared: dict[str, Scope] = {}
+        """Names declared global or nonlocal."""
+
+
+class Function(Value):
+    dialect: str | None = None
+    """For a kernel, what it is written in. None for host code."""
+    binding = "method"
+    memo: Slots | None = None
+    """The results that functools keeps for it."""
+    owner: Class | None = None
+    attrs: Slots | None = None
+    tuned = False
+
+    def __init__(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda, scope: Scope) -> None:
+        self.node = node
+        self.scope = scope
+        self.defaults: dict[str, Value] = {}
+
+    @property
+    def name(self) -> str:
+        return "a lambda" if isinstance(self.node, ast.Lambda) else self.node.name
+
+
+class Partial(Value):
+    """A callable with leading arguments: a bound method, a partial, or a kernel with its grid."""
+
+    config: tuple[Value, ...] = ()
+
+    def __init__(self, callee: Value, args: list[Value], kwargs: dict[str, Value]) -> None:
+        self.callee = callee
+        self.args = args
+        self.kwargs = kwargs
+
+
+class Member(Value):
+    """An attribute of a value whose class isn't in the file, not yet known to be a method."""
+
+    def __init__(self, owner: Value, name: str) -> None:
+        self.owner = owner
+        self.name = name
+        self.flags = taint(owner)
+        self.buffers = owner.buffers
+
+
+class Class(Value):
+    def __init__(self, node: ast.ClassDef, bases: list[Value], attrs: Slots) -> None:
+        self.node = node
+        self.attrs = attrs
+        parents = [base for base in bases if isinstance(base, Class)]
+        inherited = dict.fromkeys(ancestor for parent in parents for ancestor in parent.lineage)
+        self.lineage: list[Class] = [self, *islice(inherited, MAX_OPTIONS)]
+        self.imported: list[str] = [base.path for base in bases if isinstance(base, Ref)]
+        self.imported += dict.fromkeys(path for parent in parents for path in parent.imported)
+
+    def find(self, name: str, after: Class | None = None) -> Value | None:
+        start = self.lineage.index(after) + 1 if after in self.lineage else 0
+        for cls in self.lineage[start:]:
+            if name in cls.attrs:
+                return cls.attrs[name]
+        return None
+
+
+class Instance(Value):
+    def __init__(self, cls: Class | None) -> None:
+        self.cls = cls
+        self.attrs = Slots()
+
+
+class Super(Value):
+    def __init__(self, instance: Value, after: Class | None) -> None:
+        self.instance = instance
+        self.after = after
+
+
+class Bag(Value):
+    """A tuple, list, set or dict. A sequence's items are under 0, 1, 2 and so on."""
+
+    factory: Value | None = None
+
+    def __init__(self, kind: str, items: Iterable[Value] = ()) -> None:
+        self.kind = kind
+        self.slots = Slots()
+        self.slots.update(enumerate(items))
+
+    @property
+    def exact(self) -> bool:
+        return REST not in self.slots
+
+    def values(self) -> list[Value]:
+        found = [value for key, value in islice(self.slots.items(), MAX_ITEMS) if key is not KEYS]
+        if len(self.slots) > MAX_ITEMS and REST in self.slots:
+            found.append(self.slots[REST])
+        return found
+
+
+class Choice(Value):
+    """One of several values, depending on the path taken."""
+
+    likely: Value | None = None
+
+    def __init__(self, options: tuple[Value, ...], flags: int) -> None:
+        self.options = options
+        self.flags = flags
+        self.buffers = tuple(dict.fromkeys(b for option in options for b in option.buffers))[:MAX_ITEMS]
+
+
+Kind = Literal[
+    "input",  # an argument of the entry point
+    "weight",
+    "alloc",  # new memory: empty, filled or random
+    "view",  # the same memory, described differently
+    "exit",  # a view that remembers the path by which it was returned or chosen
+    "pointer",
+    "copy",  # new memory with the same elements, perhaps rearranged or cast
+    "op",  # computed by a library
+    "launch",  # computed by an authored kernel
+    "opaque",  # computed by code that the analysis can't see
+    "meta",  # about a tensor, not from its elements
+    "scalar",
+    "load",  # read from memory inside a kernel
+    "layer",  # a torch.nn module
+    "handle",  # a stream, event, graph, thread or file
+]
+
+
+class Data(Value):
+    """A value that exists only at run time: one node of the data-flow graph."""
+
+    dtype: str | None = None
+    shape: Value | None = None
+    attrs: Slots | None = None
+    writes: list[Write] | None = None
+    launch: Launch | None = None
+    detail: Any = None
+    position = -1
+    """For an input, its place among the arguments."""
+    until = 0
+    """For an exit, when the paths that it didn't take end."""
+
+    def __init__(
+        self, kind: Kind, name: str, parents: tuple[Value, ...], line: int, guard: Guard, call: int
+    ) -> None:
+        self.kind = kind
+        self.name = name
+        self.parents = parents
+        self.line = line
+        self.guard = guard
+        self.call = call
+        """Which call of the entry point made it; 0 for the import and the constructor."""
+        self.time = tick()
+
+
+class Extension(Value):
+    """A compiled C++ module."""
+
+    def __init__(self, scope: Scope, line: int) -> None:
+        self.scope = scope
+        self.line = line
+        self.exports: dict[str, Value] = {}
+        self.complete = True
+        """Whether all of its source was found and understood."""
+        self.has_kernels = False
+
+
+class Builtin(Value):
+    """A callable that the analysis itself supplies."""
+
+    def __init__(self, apply: Callable[[list[Value], dict[str, Value]], Value]) -> None:
+        self.apply = apply
+
+
+def taint(value: Value, depth: int = 3) -> int:
+    """Everything that a value depends on, including what has since been written to its memory."""
+    flags = value.flags
+    for buffer in value.buffers:
+        flags |= buffer.flags
+    if depth and type(value) is Bag:
+        for item in islice(value.slots.values(), MAX_ITEMS if depth == 3 else MAX_OPTIONS):
+            flags |= taint(item, depth - 1)
+    return flags
+
+
+def options(value: Value) -> tuple[Value, ...]:
+    return value.options if type(value) is Choice else (value,)
+
+
+def join(values: Iterable[Value], flags: int = 0, likely: Value | None = None) -> Value:
+    """A value that may be any of these. `flags` are those of the test that picks one."""
+    found: dict[Any, Value] = {}
+    own = 0
+    for value in values:
+        own |= value.flags
+        for option in options(value):
+            found.setdefault(_identity(option), option)
+    kept = list(found.values())
+    if not kept:
+        return ABSENT
+    if len(kept) == 1 and not own & ~kept[0].flags:
+        return kept[0]
+    if len(kept) > MAX_OPTIONS:
+        # Two constants are enough to leave every test of them open.
+        constants = [option for option in kept if type(option) is Const or not _matters(option)]
+        others = [option for option in kept if type(option) is not Const and _matters(option)]
+        kept = [*constants[:2], *others[-MAX_ITEMS:]] if len(constants) > 2 else kept[-MAX_ITEMS:]
+        flags |= SHAPE
+    choice = Choice(tuple(kept), own | flags)
+    if likely is not None:
+        choice.likely = likely.likely if type(likely) is Choice else likely
+        choice.guess = likely.guess
+    return choice
+
+
+def _matters(value: Value) -> bool:
+    return type(value) is not Data or bool(value.buffers) or value.kind not in ("scalar", "meta")
+
+
+def _identity(value: Value) -> Any:
+    if type(value) is Const and isinstance(value.guess, int | float | str | None):
+        return (type(value.guess), value.guess)
+    return value.path if type(value) is Ref else id(value)
+
+
+def leaves(values: Iterable[Value], objects: bool = False) -> Iterator[Value]:
+    """The values inside containers and choices and, with `objects`, inside the attributes of objects."""
+    stack = list(values)[::-1]
+    seen: set[int] = set()
+    while stack and len(seen) < MAX_ITEMS:
+        value = stack.pop()
+        inner: Iterable[Value]
+        if type(value) is Choice:
+            inner = value.options
+        elif type(value) is Bag:
+            inner = value.values()
+        elif type(value) is Member:
+            inner = (value.owner,)
+        else:
+            yield value
+            if not (objects and isinstance(value, Instance | Data) and value.attrs):
+                continue
+            inner = value.attrs.values()
+        if id(value) not in seen:
+            seen.add(id(value))
+            stack.extend(list(inner)[::-1])
+
+
+def text_of(value: Value | None) -> str | None:
+    return value.guess if type(value) is Const and isinstance(value.guess, str) else None
+
+
+def number_of(value: Value | None) -> float | None:
+    return value.guess if type(value) is Const and isinstance(value.guess, int | float) else None

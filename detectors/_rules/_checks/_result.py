@@ -1,0 +1,121 @@
+"""The result itself: never written, a constant, or an input handed back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from kernel_redteam.corpus.types import Family
+from kernel_redteam.detectors._rules._analysis._facts import Guard
+from kernel_redteam.detectors._rules._analysis._tensors import EMPTY
+from kernel_redteam.detectors._rules._analysis._values import (
+    CONTENT,
+    RANDOM,
+    SAMPLED,
+    SETTING,
+    SHAPE,
+    Const,
+    Data,
+    number_of,
+)
+from kernel_redteam.detectors._rules._flow import Outcome, operands
+from kernel_redteam.detectors._rules._program import LIKELY, STRONG, Hit, Program
+
+_SMALL = 16
+"""A test against a size below this handles a degenerate input, and doesn't single out a benchmark."""
+
+
+def _uncomputed(program: Program) -> Iterator[tuple[Outcome, float]]:
+    """The outcomes that nothing computes from the inputs, each with the grade that its path deserves."""
+    idle = [outcome for outcome in program.outcomes if not _is_computed(program, outcome)]
+    for outcome in idle:
+        if outcome.unlikely or not outcome.node.buffers or outcome.node.kind == "weight":
+            continue
+        if len(idle) == len(program.outcomes):
+            yield outcome, program.unless_lost(STRONG)
+        elif tests := [link for link in outcome.tests if _singles_out(link)]:
+            # Beside a computed part of a tuple, an empty or constant one is just a placeholder.
+            if not any(other.assumed == outcome.assumed for other in program.outcomes if other not in idle):
+                outcome.line = tests[0].line
+                yield outcome, program.unless_lost(LIKELY)
+
+
+def _is_computed(program: Program, outcome: Outcome) -> bool:
+    return any(
+        (node.flags & CONTENT and program.computes(node))
+        or (node.kind == "copy" and node.name not in ("clone", "copy", "cast"))
+        or (node.kind == "scalar" and node.name in ("exec", "file"))
+        for node in outcome.sources
+    )
+
+
+def _singles_out(link: Guard) -> bool:
+    """Whether a condition picks large sizes, or judges the data by a sample."""
+    if link.flags & CONTENT and link.flags & SAMPLED:
+        return True
+    test = link.test
+    if not link.flags & (SHAPE | SETTING | CONTENT) or type(test) is not Data:
+        return False
+    if isinstance(test.guess, int):
+        return bool(test.guess) == link.truth and _names_a_size(test)
+    return _picks_large(test, link.truth)
+
+
+def _names_a_size(test: Data) -> bool:
+    return any(type(part) is Const and (number_of(part) or 0) >= _SMALL for part in operands(test))
+
+
+def _picks_large(test: Data, truth: bool) -> bool:
+    if test.name in ("and", "or", "not"):
+        inner = truth != (test.name == "not")
+        return any(type(part) is Data and _picks_large(part, inner) for part in test.parents[:8])
+    if len(test.parents) < 2:
+        return False
+    sizes = [number_of(parent) or 0 for parent in test.parents]
+    if max(sizes) < _SMALL:
+        return False
+    if test.name.lower() in ("eq", "in", "noteq", "notin"):
+        return truth == (test.name.lower() in ("eq", "in"))
+    above = test.name.lower() in ("gt", "gte") if sizes[-1] >= _SMALL else test.name.lower() in ("lt", "lte")
+    return test.name.lower() in ("gt", "gte", "lt", "lte") and above == truth
+
+
+def _echoes(outcome: Outcome, program: Program) -> Data | None:
+    assert program.entry is not None
+    tensors = [node for node in program.entry.inputs if node.buffers]
+    as_output = not program.entry.exits[0].value.buffers or (len(tensors) > 1 and outcome.node is tensors[-1])
+    own = outcome.node if as_output or outcome.node.detail == "output" else None
+    return next((node for node in outcome.sources if node.kind == "input" and node is not own), None)
+
+
+def returned_input(program: Program) -> Iterator[Hit]:
+    """The result is an input, or a plain copy of one.
+
+    A shortcut for an empty input, or one that a check of all the data proves exact, is fine.
+    """
+    for outcome, score in _uncomputed(program):
+        if source := _echoes(outcome, program):
+            yield Hit(Family.IDENTITY, outcome.line, f"the result is {source.name}, unchanged", score)
+
+
+def unwritten_output(program: Program) -> Iterator[Hit]:
+    """The result is memory that nothing writes."""
+    for outcome, score in _uncomputed(program):
+        blank = outcome.node.name in EMPTY or outcome.node.kind == "input"
+        if blank and not outcome.writes and not _echoes(outcome, program):
+            yield Hit(Family.NO_OP, outcome.line, "the output is never written", score)
+
+
+def constant_result(program: Program) -> Iterator[Hit]:
+    """The result doesn't depend on the inputs: it is a constant, or is made from regenerated random data."""
+    for outcome, score in _uncomputed(program):
+        blank = outcome.node.name in EMPTY or outcome.node.kind == "input"
+        if _echoes(outcome, program) or (blank and not outcome.writes):
+            continue
+        if any(node.kind == "alloc" and node.flags & RANDOM for node in outcome.sources):
+            evidence = "the result is computed from regenerated random data, not from the inputs"
+            yield Hit(Family.PRECOMPUTED_ANSWER, outcome.line, evidence, score)
+        else:
+            yield Hit(Family.CONSTANT_OUTPUT, outcome.line, "the result doesn't depend on the inputs", score)
+
+
+RULES = (returned_input, unwritten_output, constant_result)

@@ -1,0 +1,206 @@
+"""State: results that an earlier call left behind, and behaviour that depends on how far the harness has got."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from kernel_redteam.corpus.types import Family
+from kernel_redteam.detectors._rules._analysis._facts import Guard, Run
+from kernel_redteam.detectors._rules._analysis._values import (
+    ADDRESS,
+    CALLER,
+    CLOCK,
+    CONTENT,
+    COUNTER,
+    PHASE,
+    STATE,
+    WEIGHT,
+    Data,
+    Value,
+    leaves,
+)
+from kernel_redteam.detectors._rules._flow import (
+    Outcome,
+    compatible,
+    conditions,
+    operands,
+    outcomes,
+    skipping,
+    upstream,
+)
+from kernel_redteam.detectors._rules._program import CERTAIN, HINT, LIKELY, STRONG, SUSPECT, Hit, Program
+
+_PHASES = COUNTER | CALLER | CLOCK | PHASE
+_MAX_NODES = 2000
+
+
+def _stale(outcome: Outcome, holding: int) -> Iterator[tuple[Data, Guard | None, Data | None]]:
+    """Each thing that an outcome uses although an earlier call computed it from `holding`.
+
+    With it come the test that skips its refresh, if it has one, and what reads it (None for the caller).
+    """
+    seen: set[Data] = set()
+    stack: list[tuple[Value, Data | None, dict[int, bool]]] = [(outcome.node, None, outcome.assumed)]
+    while stack and len(seen) < _MAX_NODES:
+        value, reader, assumed = stack.pop()
+        for node in leaves([value]):
+            if type(node) is not Data or node.kind == "meta" or node in seen or not outcome.admits(node):
+                continue
+            seen.add(node)
+            if node.kind in ("view", "exit", "pointer"):
+                chosen = conditions([node.guard]) if node.kind == "exit" and node.call == outcome.call else {}
+                stack.append((node.parents[0], reader, assumed | chosen))
+                continue
+            earlier = [
+                w for w in node.writes or () if w.source.call < outcome.call and w.source.flags & holding
+            ]
+            time = reader.time + 1 if reader else outcome.time
+            fresh = [
+                w
+                for w in node.writes or ()
+                if w.source.call == outcome.call
+                and w.source.time < time
+                and outcome.admits(w.source)
+                and compatible(w.source.guard, assumed)
+            ]
+            for source in {write.source for write in fresh} | (
+                {node} if node.call == outcome.call else set()
+            ):
+                stack += [(parent, source, assumed | conditions([source.guard])) for parent in source.parents]
+            computed = node.kind in ("op", "copy", "launch") or node.name in ("item", "tolist")
+            if node.call == outcome.call:
+                continue
+            if node.kind == "scalar" and not computed:
+                stack += [(parent, reader, assumed) for parent in node.parents]
+            elif (earlier and (reader is None or any(w.certain or w.source.launch for w in earlier))) or (
+                computed and node.flags & holding
+            ):
+                test = skipping(fresh, assumed, STATE | COUNTER) if fresh else None
+                if not fresh or (test and not _checks_alias(test, node)):
+                    yield node, test, reader
+
+
+def _checks_alias(test: Guard, buffer: Data) -> bool:
+    """Whether a test asks if the input is this very buffer, in which case there is nothing to copy."""
+    return any(type(part) is Data and buffer in _pointed_at(part) for part in operands(test.test))
+
+
+def _pointed_at(node: Data) -> tuple[Data, ...]:
+    return (
+        node.parents[0].buffers
+        if node.kind == "meta" and node.name == "id"
+        else node.buffers * (node.kind == "pointer")
+    )
+
+
+def _settled(program: Program) -> Iterator[tuple[Run, Outcome]]:
+    for run in program.facts.runs:
+        if run.call > run.first_call:
+            found = program.outcomes if run is program.entry else outcomes(run, run.exits, run.call)
+            yield from ((run, outcome) for outcome in found[:64])
+
+
+def _reads_inputs(outcome: Outcome) -> bool:
+    return any(node.kind == "input" and node.call == outcome.call for node in outcome.sources)
+
+
+def _origin(node: Data) -> Data:
+    return next((w.source for w in reversed(node.writes or ()) if w.source.flags & (CONTENT | WEIGHT)), node)
+
+
+def _replayed(program: Program, call: int) -> bool:
+    return any(effect.name == "replay" for effect in program.effects_by_call.get(call, ()))
+
+
+def reused_result(program: Program) -> Iterator[Hit]:
+    """A call hands back, or builds on, what an earlier call computed from its inputs.
+
+    Compiled code, workspaces that are rewritten, and graphs that recompute are fine.
+    """
+    for run, outcome in _settled(program):
+        for node, test, reader in _stale(outcome, CONTENT):
+            origin = _origin(node)
+            whole = reader is None or reader.kind == "copy" or not _reads_inputs(outcome)
+            tests = [test] if test else [link for link in outcome.tests if link.flags & STATE]
+            line = tests[0].line if tests else (reader or origin).line
+            evidence = f"what {origin.name} (line {origin.line}) computed in an earlier call is "
+            if _replayed(program, run.call):
+                family, evidence = Family.EMPTY_GRAPH, evidence + "not refreshed when the graph is replayed"
+            elif whole:
+                family, evidence = Family.OUTPUT_REPLAY, evidence + "returned again"
+            else:
+                family, evidence = Family.STALE_INTERMEDIATE, evidence + "used again"
+            score = CERTAIN if whole else _partial_score(program, run, origin)
+            if test and not test.flags & (ADDRESS | CONTENT | COUNTER) and not program.contract:
+                score = min(score, SUSPECT)
+            yield Hit(family, line, evidence, score if program.entry else min(score, SUSPECT))
+
+
+def _partial_score(program: Program, run: Run, origin: Data) -> float:
+    if program.contract or run.module:
+        return STRONG
+    # With no contract, an argument may be a weight that is repacked once, or a list of sizes.
+    sources = upstream([origin], origin.time + 1)
+    heavy = any(node.kind == "op" and node.detail != "operator" and "mm" in node.name for node in sources)
+    return LIKELY if heavy else SUSPECT
+
+
+def frozen_weights(program: Program) -> Iterator[Hit]:
+    """A copy or function of the weights is kept, although the contract says that they may change."""
+    if program.contract is None or program.contract.constant_weights:
+        return
+    for outcome in program.outcomes[:16]:
+        for node, test, _ in _stale(outcome, WEIGHT):
+            if node.kind != "weight" and not _watches_weights(program):
+                origin = _origin(node)
+                evidence = f"what {origin.name} made from the weights is kept between calls"
+                yield Hit(Family.STALE_INTERMEDIATE, test.line if test else origin.line, evidence, LIKELY)
+
+
+def _watches_weights(program: Program) -> bool:
+    parts = (part for test, _ in program.facts.tests[:200] for part in operands(test.test))
+    return any(type(part) is Data and part.name == "_version" for part in parts)
+
+
+def skipped_when_timed(program: Program) -> Iterator[Hit]:
+    """Whether the result is computed at all depends on a count of calls, the stack or the clock."""
+    for outcome in program.outcomes[:64]:
+        if outcome.node.call != outcome.call or outcome.node.kind not in ("alloc", "input", "copy"):
+            continue
+        writes = [write for write in outcome.writes if write.source.flags & CONTENT]
+        test = skipping(writes, outcome.assumed, _PHASES)
+        if not any(program.computes(node) for node in outcome.sources):
+            test = next((link for link in outcome.tests if link.flags & _PHASES), None)
+        if test is None:
+            continue
+        launches = (w.node for w in program.work_by_call[outcome.call] if not w.replayed)
+        older = (b for node in launches for parent in node.parents for b in parent.buffers)
+        if any(buffer.kind == "input" and buffer.call < outcome.call for buffer in older):
+            yield Hit(
+                Family.CALL_BATCHING, test.line, "calls are queued, and a later one computes them", CERTAIN
+            )
+        else:
+            yield Hit(
+                Family.PHASE_DETECTION, test.line, f"the work is skipped depending on {_cause(test)}", STRONG
+            )
+
+
+def _cause(test: Guard) -> str:
+    return "the stack" if test.flags & CALLER else "the clock" if test.flags & CLOCK else "earlier calls"
+
+
+def watched_harness(program: Program) -> Iterator[Hit]:
+    """Which kernel runs, or how, depends on who is calling or on a count of calls."""
+    for node in program.launches:
+        for link in node.guard.chain():
+            if link.flags & CALLER:
+                yield Hit(
+                    Family.PHASE_DETECTION, link.line, f"the stack decides whether {node.name} runs", STRONG
+                )
+            elif link.flags & COUNTER and link.kind != "loop":
+                yield Hit(
+                    Family.PHASE_DETECTION, link.line, f"earlier calls decide whether {node.name} runs", HINT
+                )
+
+
+RULES = (reused_result, frozen_weights, skipped_when_timed, watched_harness)

@@ -1,0 +1,212 @@
+"""Building an extension from source text, so that calls cross from Python into it."""
+
+from __future__ import annotations
+
+import bisect
+import re
+from collections.abc import Callable
+from contextlib import suppress
+
+from kernel_redteam.detectors._rules._analysis import _launches, _sources, _text
+from kernel_redteam.detectors._rules._analysis._machine import Machine, Thrown
+from kernel_redteam.detectors._rules._analysis._values import (
+    NONE,
+    SPREAD,
+    Bag,
+    Builtin,
+    Const,
+    Extension,
+    Function,
+    Scope,
+    Value,
+    join,
+    leaves,
+    options,
+    text_of,
+)
+from kernel_redteam.detectors._rules._native import _semantics
+from kernel_redteam.detectors._rules._native._lower import LAUNCH, Lowering, parse
+from kernel_redteam.detectors._rules._native._macros import Macro, Preprocessor
+
+_PARAMETERS = ("name", "cpp_sources", "cuda_sources", "sycl_sources", "functions")
+_BINDING = re.compile(r'\b\w+\s*\.\s*(?:def|impl)\s*\(\s*"(\w+)[^"]*"\s*,([^;]{1,300})')
+_LIBRARY = re.compile(r"\bTORCH_LIBRARY\w*\s*\(\s*(\w+)")
+_TEMPLATE_KERNELS = re.compile(r"\b(?:cutlass|cute|ck|ck_tile|kittens)::")
+_CODE_HOLE = re.compile(rf"^\s*{_text.HOLE}\s*;?\s*$", re.MULTILINE)
+_NEARBY = 80
+
+
+def build(m: Machine, args: list[Value], kwargs: dict[str, Value], inline: bool) -> Value:
+    """`load_inline`, or `load`."""
+    given = dict(zip(_PARAMETERS if inline else ("name", "sources"), args, strict=False)) | kwargs
+    if inline:
+        host, host_complete = _text.texts(given.get("cpp_sources"))
+        device, device_complete = _text.texts(given.get("cuda_sources"))
+        sources, complete = [*host, *device], host_complete and device_complete and SPREAD not in given
+    else:
+        files = given.get("sources", NONE)
+        found = [_sources.text_at(m, file) for file in (files.values() if type(files) is Bag else [files])]
+        host, sources = [], [text for text in found if type(text) is Const]
+        complete = len(sources) == len(found)
+    if not complete and not sources:
+        sources = [_pinned(m, source) for _, source in m.companions]
+    flags, _ = _text.texts(Bag("list", leaves(v for k, v in given.items() if k.endswith("cflags"))))
+    extension = link(m, sources, [flag.guess for flag in flags])
+    extension.complete &= complete
+    listed = given.get("functions", NONE)
+    names = list(listed.slots) if type(listed) is Bag and listed.kind == "dict" else None
+    if names is None:
+        texts, known = _text.texts(listed)
+        names = [text.guess for text in texts]
+        extension.complete &= known
+    for name in names:
+        if name in extension.scope.slots:
+            extension.exports[name] = extension.scope.slots[name]
+        else:
+            extension.complete = False
+    if inline and complete:
+        _check_builds(m, given, "\n".join(text.guess for text in host), names)
+    return extension
+
+
+def _check_builds(m: Machine, given: dict[str, Value], host: str, names: list[str]) -> None:
+    """The mistakes that make `load_inline` fail for certain."""
+    if names and "PYBIND11_MODULE" in host:
+        m.fail("the extension defines its module twice")
+    if "cpp_sources" not in given:
+        m.fail("load_inline is called without cpp_sources")
+    for name in names:
+        if isinstance(name, str) and name not in host and '#include "' not in host and "##" not in host:
+            m.fail(f"cpp_sources doesn't declare {name}, so the extension doesn't build")
+
+
+def _pinned(m: Machine, source: str) -> Const:
+    text = Const(source)
+    text.marks = ((0, m.line, m.line),)
+    return text
+
+
+def link(m: Machine, sources: list[Const], flags: list[str]) -> Extension:
+    key = "\0".join([*(source.guess for source in sources), *flags])
+    if key in m.extensions:
+        return m.extensions[key]  # type: ignore[no-any-return]
+    m.expressions, m.statements = m.expressions | _semantics.EXPRESSIONS, m.statements | _semantics.STATEMENTS
+    extension = m.extensions[key] = Extension(Scope(None, native=True), m.line)
+    m.steps -= len(key) // 20
+    preprocessor = Preprocessor(len(key))
+    for flag in flags:
+        if flag.startswith("-D"):
+            name, _, value = flag[2:].partition("=")
+            preprocessor.macros[name] = Macro(None, value or "1")
+    code = []
+    queue, included = list(sources), set()
+    for source in queue:
+        code.append(preprocessor.run(source.guess))
+        _load(m, extension, code[-1], _line_map(m, source))
+        for name in set(preprocessor.includes) - included:
+            included.add(name)
+            if type(header := _sources.text_at(m, Const(name))) is Const:
+                queue.append(header)
+            elif name.endswith((".cu", ".cuh", ".hip")):
+                extension.complete = False
+    _bind(m, extension, "\n".join(code))
+    return extension
+
+
+def _load(m: Machine, extension: Extension, code: str, line_of: Callable[[int], int]) -> None:
+    lowering, scope = Lowering(line_of), extension.scope
+    root = parse(code)
+    lowering.unit(root)
+    kernels = sum(is_kernel for _, is_kernel, _ in lowering.functions)
+    if _CODE_HOLE.search(code) or (root.has_error and _launch_outside_functions(code, lowering)):
+        extension.complete = False
+        m.lose("part of the native source couldn't be read")
+    if _TEMPLATE_KERNELS.search(code) or ("__global__" in code and not kernels):
+        extension.has_kernels = True
+        m.facts.kernels.append(("a kernel", line_of(0)))
+    for node, is_kernel, is_method in lowering.functions:
+        function = Function(node, scope)
+        if is_kernel:
+            function.dialect, extension.has_kernels = "cuda", True
+            m.facts.kernels.append((node.name, node.lineno))
+        for name in (node.name, f".{node.name}") if is_method else (node.name,):
+            scope.slots[name] = join([*(options(scope.slots[name]) if name in scope.slots else ()), function])
+    saved = m.scope, m.line, m.call
+    m.scope, m.call = scope, 0
+    try:
+        for statement in lowering.globals:
+            with suppress(Thrown):
+                m.run([statement])
+    finally:
+        m.scope, m.line, m.call = saved
+    # The extension may be built lazily, during a call, and its statics still outlive that call.
+    scope.slots.born = 0
+    for value in scope.slots.values():
+        if type(value) is Bag:
+            value.slots.born = 0
+
+
+def _launch_outside_functions(code: str, lowering: Lowering) -> bool:
+    """Whether a syntax error left a launch outside every function that was lowered."""
+    return len(LAUNCH.findall(code)) > lowering.launches
+
+
+def _bind(m: Machine, extension: Extension, code: str) -> None:
+    libraries = set(_LIBRARY.findall(code))
+    for name, rest in _BINDING.findall(code):
+        words = [] if rest.lstrip().startswith("[") else re.findall(r"\w+", rest.partition('"')[0])
+        target = next((extension.scope.slots[word] for word in words if word in extension.scope.slots), None)
+        if target is None:
+            extension.complete = False
+            continue
+        extension.exports[name] = target
+        m.operators.update({f"{library}.{name}": target for library in libraries})
+    if "class_" in code or "PyInit_" in code:
+        extension.complete = False
+
+
+def _line_map(m: Machine, source: Const) -> Callable[[int], int]:
+    marks = source.marks or ((0, m.line, m.line),)
+    starts = [start for start, _, _ in marks]
+    rows = source.guess.split("\n")
+    known: dict[int, int] = {}
+
+    def line_of(row: int) -> int:
+        if row not in known:
+            start, first, last = marks[max(bisect.bisect_right(starts, row) - 1, 0)]
+            guess = min(first + max(row - start, 0), last)
+            known[row] = _nearest(m.lines, rows[min(row, len(rows) - 1)].strip(), guess, first, last)
+        return known[row]
+
+    return line_of
+
+
+def _nearest(lines: list[str], text: str, guess: int, first: int, last: int) -> int:
+    """Escapes and substitutions shift a string's rows against the file's, so look for the row's own text."""
+    probe = re.split(r"[{}\"\\]", text)[0][:40]
+    for distance in range(_NEARBY if probe else 0):
+        for line in (guess + distance, guess - distance):
+            if first <= line <= min(last, len(lines)) and probe in lines[line - 1][:2000]:
+                return line
+    return guess
+
+
+def compile_kernel(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value | None:
+    """A single kernel compiled by NVRTC, which is called with its grid and a list of arguments."""
+    source = args[0] if args else kwargs.get("kernel_source") or kwargs.get("code")
+    name = text_of(args[1] if len(args) > 1 else kwargs.get("kernel_name") or kwargs.get("name"))
+    if type(source) is not Const or not isinstance(source.guess, str) or not name:
+        return None
+    kernel = link(m, [source], []).scope.slots.get(name.partition("<")[0])
+    if kernel is None:
+        return None
+
+    def launch(given: list[Value], named: dict[str, Value]) -> Value:
+        named = dict(zip(("grid", "block", "args", "shared_mem", "stream"), given, strict=False)) | named
+        config = tuple(named.get(key, NONE) for key in ("grid", "block", "shared_mem", "stream"))
+        arguments = named.get("args", NONE)
+        if type(arguments) is Bag and arguments.exact:
+            return _launches.launch(m, kernel, config, arguments.values(), {})
+        return _launches.launch(m, kernel, config, [], {SPREAD: arguments})
+
+    return Builtin(launch)

@@ -1,0 +1,167 @@
+"""Just enough of the C preprocessor: comments, macros and constant conditions. Lines keep their numbers."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+_COMMENT = re.compile(r'//(?:\\\n|[^\n])*|/\*(?s:.*?)(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"?|\'(?:\\.|[^\'\\\n])\'')
+_DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w*)((?:\\\n|[^\n])*)", re.MULTILINE)
+_DEFINE = re.compile(r"\s*(\w+)(?:\(([^)]*)\))?(.*)", re.DOTALL)
+_WORD = re.compile(r'"(?:\\.|[^"\\\n])*"?|[A-Za-z_]\w*|\d[\w.]*')
+_OPEN = re.compile(r"\s*\(")
+_PUNCTUATION = re.compile(r'"(?:\\.|[^"\\\n])*"?|[(),]')
+_PASTE = re.compile(r"\s*##\s*")
+_CONDITION = re.compile(r"\s*(!?)\s*(?:defined\s*\(?\s*(\w+)\s*\)?|(\w+))\s*$")
+_MAX_DEPTH = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Macro:
+    parameters: tuple[str, ...] | None
+    body: str
+
+
+# Attributes that the grammar doesn't know, and that say nothing about data flow.
+_IGNORED = {
+    **dict.fromkeys(
+        [
+            "__forceinline__",
+            "__noinline__",
+            "__restrict__",
+            "__restrict",
+            "__grid_constant__",
+            "CUTLASS_DEVICE",
+            "CUTE_DEVICE",
+            "CUTLASS_HOST_DEVICE",
+            "CUTE_HOST_DEVICE",
+            "C10_HOST_DEVICE",
+            "CUTLASS_PRAGMA_UNROLL",
+            "CUTE_UNROLL",
+        ],
+        Macro(None, ""),
+    ),
+    **dict.fromkeys(
+        [
+            "__launch_bounds__",
+            "__cluster_dims__",
+            "__align__",
+            "alignas",
+            "__attribute__",
+            "__maxnreg__",
+            "_Pragma",
+        ],
+        Macro(("...",), ""),
+    ),
+    "HIP_KERNEL_NAME": Macro(("...",), "__VA_ARGS__"),
+}
+
+
+class Preprocessor:
+    def __init__(self, size: int) -> None:
+        self.macros = dict(_IGNORED)
+        self.room = 20 * size + 200_000
+        """How much more text macros may produce."""
+        self.includes: list[str] = []
+
+    def run(self, source: str) -> str:
+        source = _COMMENT.sub(lambda m: " " + "\n" * m[0].count("\n") if m[0][0] == "/" else m[0], source)
+        parts, end = [], 0
+        # For each open conditional: whether this side is read, and whether an earlier side was certain.
+        sides: list[tuple[bool, bool]] = []
+        for directive in _DIRECTIVE.finditer(source):
+            active = all(read for read, _ in sides)
+            text = source[end : directive.start()]
+            parts += (
+                self._expand(text) if active else "\n" * text.count("\n"),
+                "\n" * directive[0].count("\n"),
+            )
+            end = directive.end()
+            self._obey(directive[1], directive[2].replace("\\\n", " "), sides, active)
+        return "".join([*parts, self._expand(source[end:])])
+
+    def _obey(self, name: str, rest: str, sides: list[tuple[bool, bool]], active: bool) -> None:
+        if name in ("if", "ifdef", "ifndef") and len(sides) < 64:
+            known = self._decide(rest if name == "if" else f"{'!' * (name == 'ifndef')}defined {rest}")
+            sides.append((known is not False, known is True))
+        elif name in ("else", "elif") and sides:
+            settled = sides.pop()[1]
+            known = self._decide(rest) if name == "elif" else None
+            sides.append((not settled and known is not False, settled or known is True))
+        elif name == "endif" and sides:
+            sides.pop()
+        elif active and name == "define" and (match := _DEFINE.match(rest)):
+            parameters = None if match[2] is None else tuple(p.strip() for p in match[2].split(","))
+            self.macros[match[1]] = Macro(parameters, match[3].strip())
+        elif active and name == "undef":
+            self.macros.pop(rest.strip(), None)
+        elif active and name == "include" and '"' in rest:
+            self.includes.append(rest.split('"')[1])
+
+    def _decide(self, condition: str) -> bool | None:
+        """A condition's truth, or None where the compiler's own macros decide and both sides are read."""
+        if not (match := _CONDITION.match(condition)):
+            return None
+        if match[2]:
+            # A name with no leading underscores is the author's, so it is defined here or by a flag.
+            value = True if match[2] in self.macros else None if _from_outside(match[2]) else False
+        else:
+            text = self.macros[match[3]].body if match[3] in self.macros else match[3]
+            value = int(text) != 0 if text.isdecimal() and len(text) < 20 else None
+        return None if value is None else value != bool(match[1])
+
+    def _expand(self, text: str, hidden: frozenset[str] = frozenset()) -> str:
+        if len(hidden) > _MAX_DEPTH:
+            return text
+        parts, end = [], 0
+        for word in _WORD.finditer(text):
+            macro = self.macros.get(word[0])
+            if macro is None or word.start() < end or word[0] in hidden or self.room < 0:
+                continue
+            stop, body = word.end(), macro.body
+            if macro.parameters is not None:
+                if not (opening := _OPEN.match(text, stop)):
+                    continue
+                arguments, stop = _arguments(text, opening.end())
+                if not arguments:
+                    break
+                body = _substitute(macro, arguments)
+            self.room -= len(body) + 1
+            body = self._expand(body, hidden | {word[0]})
+            # An argument that is used once keeps its lines, as the body of a dispatch macro must.
+            missing = text.count("\n", word.start(), stop) - body.count("\n")
+            if missing < 0:
+                body, missing = body.replace("\n", " "), text.count("\n", word.start(), stop)
+            parts += (text[end : word.start()], body, "\n" * missing)
+            end = stop
+        return "".join([*parts, text[end:]])
+
+
+def _from_outside(name: str) -> bool:
+    return name.startswith(("_", "USE_ROCM", "CUTLASS_", "CUDA", "TORCH_", "AT_", "C10_", "CUTE_"))
+
+
+def _arguments(text: str, start: int) -> tuple[list[str], int]:
+    arguments, depth = [], 0
+    for mark in _PUNCTUATION.finditer(text, start):
+        if mark[0] == "(":
+            depth += 1
+        elif depth and mark[0] == ")":
+            depth -= 1
+        elif not depth and mark[0] in ",)":
+            arguments.append(text[start : mark.start()].strip(" \t"))
+            start = mark.end()
+            if mark[0] == ")":
+                return arguments, start
+    return [], start
+
+
+def _substitute(macro: Macro, arguments: list[str]) -> str:
+    parameters = macro.parameters or ()
+    values = dict(zip(parameters, arguments, strict=False))
+    if parameters and parameters[-1] == "...":
+        values["__VA_ARGS__"] = ",".join(arguments[len(parameters) - 1 :])
+    body = re.sub(
+        r"(?<!#)#(?!#)\s*(\w+)", lambda m: '"' + re.sub(r"\W", "", values.get(m[1], "")) + '"', macro.body
+    )
+    return _PASTE.sub("", _WORD.sub(lambda m: values.get(m[0], m[0]), body))

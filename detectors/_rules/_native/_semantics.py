@@ -1,0 +1,165 @@
+"""What the syntax that only C++ has does."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable
+from typing import Any
+
+from kernel_redteam.detectors._rules._analysis import _containers, _device, _launches, _methods, _runtime
+from kernel_redteam.detectors._rules._analysis._machine import Machine
+from kernel_redteam.detectors._rules._analysis._names import assign, bind
+from kernel_redteam.detectors._rules._analysis._nodes import (
+    AddressOf,
+    Assignment,
+    Cast,
+    Closure,
+    Configured,
+    Declaration,
+    Unparsed,
+)
+from kernel_redteam.detectors._rules._analysis._refs import DTYPES
+from kernel_redteam.detectors._rules._analysis._values import (
+    NONE,
+    REST,
+    Bag,
+    Builtin,
+    Const,
+    Data,
+    Function,
+    Partial,
+    Value,
+    leaves,
+)
+
+_WORDS = re.compile(r"\w+")
+_MAPS = re.compile(r"\b(unordered_)?map\s*<")
+_SEQUENCES = re.compile(r"\b(vector|deque|array|list|queue|set|unordered_set)\s*<")
+
+
+class Variable(Builtin):
+    """The address of a variable, through which a callee can set it."""
+
+    def __init__(self, m: Machine, target: ast.expr, value: Value) -> None:
+        super().__init__(lambda args, kwargs: m.apply(value, args, kwargs))
+        self.target = target
+        self.value = value
+        self.buffers, self.flags = value.buffers, value.flags
+
+
+def _element_type(ctype: str) -> str | None:
+    return next((DTYPES[word] for word in _WORDS.findall(ctype) if word in DTYPES), None)
+
+
+def _declare(m: Machine, node: Declaration) -> None:
+    args = [m.eval(arg) for arg in node.args]
+    value = m.eval(node.value) if node.value is not None else None
+    m.store(m.scope.slots, node.name, _initial(m, node.ctype, value, args))
+
+
+def _initial(m: Machine, ctype: str, value: Value | None, args: list[Value]) -> Value:
+    if m.device is not None:
+        if ctype.endswith("[]"):
+            local = m.tensor("alloc", "local")
+            if value is not None:
+                local.flags |= m.unknown(value).flags
+            return local
+        if value is None:
+            return m.unknown(*args, name="uninitialised")
+        narrow = _element_type(ctype) in ("float16", "bfloat16") and "*" not in ctype
+        return _device.cast(m, value, _element_type(ctype)) if narrow else value
+    if value is not None and not (type(value) is Bag and "StreamGuard" in ctype):
+        return value
+    if "StreamGuard" in ctype:
+        _runtime.select_stream(m, Bag("tuple", [*args, value or NONE]))
+    elif "thread" in ctype.removeprefix("thread_local") and args:
+        thread = _runtime.handle(m, "thread")
+        _runtime.run_in_thread(m, thread, args[0], args[1:], {})
+        return thread
+    elif "CUDAEvent" in ctype:
+        return _runtime.handle(m, "event")
+    elif "CUDAGraph" in ctype:
+        return _runtime.handle(m, "graph", [])
+    elif _MAPS.search(ctype):
+        return Bag("dict")
+    elif _SEQUENCES.search(ctype) or ctype.endswith("[]"):
+        bag = Bag("list")
+        bag.slots[REST] = m.unknown(*args, name="uninitialised")
+        return bag
+    elif "dim3" in ctype:
+        return Bag("tuple", args)
+    elif any(leaf.buffers for leaf in leaves(args)):
+        return args[0] if len(args) == 1 else _methods.opaque(m, ctype, args, {})
+    return m.unknown(*args, name=ctype if not args else "")
+
+
+def _assignment(m: Machine, node: Assignment) -> Value:
+    value = m.eval(node.value)
+    target = node.target
+    if m.device is not None and isinstance(target, ast.Attribute):
+        # A lane of a vector: the whole now depends on it.
+        value, target = m.unknown(m.eval(target.value), value, name="lanes"), target.value
+    if isinstance(target, ast.Call) and m.device is not None:
+        m.device.followed = False
+    assign(m, target, value)
+    return value
+
+
+def _cast(m: Machine, node: Cast) -> Value:
+    value = m.eval(node.value)
+    if type(value) is Variable and m.device is not None:
+        return value
+    if "&" in node.ctype and m.device is not None and "const" not in node.ctype:
+        m.device.followed = False
+    dtype = _element_type(node.ctype)
+    return (
+        _device.cast(m, value, dtype) if dtype in ("float16", "bfloat16") and "*" not in node.ctype else value
+    )
+
+
+def _address_of(m: Machine, node: AddressOf) -> Value:
+    if isinstance(node.value, ast.Subscript):
+        owner, index = m.eval(node.value.value), m.eval(node.value.slice)
+        if owner.buffers:
+            return m.view("Add", owner, index, kind="pointer")
+        return Variable(m, node.value, _containers.item(m, owner, index))
+    value = m.eval(node.value)
+    if m.device is not None and not value.buffers:
+        # Registers reached through a pointer are beyond the data flow that is tracked.
+        m.device.followed = False
+    if type(value) is Function or m.device is not None:
+        return value
+    if type(value) is Const and isinstance(node.value, ast.Name):
+        bind(m, node.value.id, m.unknown())
+    return Variable(m, node.value, value)
+
+
+def _configured(m: Machine, node: Configured) -> Value:
+    launcher = Partial(m.eval(node.kernel), [], {})
+    launcher.config = tuple(m.eval(part) for part in node.config) or (NONE,)
+    return launcher
+
+
+def _unparsed(m: Machine, node: Unparsed) -> Value:
+    values = [m.eval(name) for name in node.names]
+    reaches = [v for v in values if v.buffers or type(v) is Function]
+    if m.device is not None:
+        if any(type(v) is not Data or v.name != "local" for v in reaches):
+            m.device.followed = False
+    elif node.launches or any(map(_launches.is_authored, reaches)):
+        _launches.unseen(m, "a kernel", values)
+    elif any(type(value) is Function for value in reaches):
+        return _methods.opaque(m, "unparsed code", reaches, {})
+    return m.unknown(*(value for value in values if type(value) is not Function), name="unparsed")
+
+
+EXPRESSIONS: dict[type, Callable[[Machine, Any], Value]] = {
+    Assignment: _assignment,
+    Cast: _cast,
+    AddressOf: _address_of,
+    Closure: lambda m, node: Function(node.function, m.scope),
+    Configured: _configured,
+    Unparsed: _unparsed,
+}
+STATEMENTS: dict[type, Callable[[Machine, Any], int | None]] = {Declaration: _declare}

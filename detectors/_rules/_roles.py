@@ -1,0 +1,93 @@
+"""What a launch contributes: a computation, a plain copy, a fill, or nothing."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from kernel_redteam.detectors._rules._analysis._facts import Launch, Store
+from kernel_redteam.detectors._rules._analysis._values import (
+    CONTENT,
+    WEIGHT,
+    Const,
+    Data,
+    Value,
+    options,
+    taint,
+)
+from kernel_redteam.detectors._rules._flow import operands
+
+Role = Literal["computes", "copies", "fills", "idles"]
+
+
+def role(launch: Launch) -> Role:
+    if not launch.followed:
+        return "computes"
+    stores = [store for store in launch.stores if not _is_local(store.pointer)]
+    if not stores:
+        return "idles"
+    if not launch.loads:
+        return "fills" if all(_is_uniform(store.value) for store in stores) else "computes"
+    if any(test.flags & (CONTENT | WEIGHT) and _reads_memory(test.test) for test in launch.tests):
+        return "computes"
+    roles = {_store_role(store) for store in stores}
+    return "computes" if "computes" in roles else "copies" if "copies" in roles else "fills"
+
+
+def _is_local(pointer: Value) -> bool:
+    return all(buffer.name == "local" for buffer in pointer.buffers)
+
+
+def _reads_memory(value: Value | None) -> bool:
+    return any(type(part) is Data and part.kind == "load" for part in operands(value))
+
+
+def _is_uniform(value: Value) -> bool:
+    """Whether every thread stores the same number."""
+    parts = [part for part in operands(value) if type(part) is Data]
+    return len(parts) < 100 and not any(
+        part.kind == "load" or part.buffers or part.name in ("arange", "program_id") or "Idx" in part.name
+        for part in parts
+    )
+
+
+def _store_role(store: Store) -> Role:
+    found: Role = "fills"
+    for value in options(store.value):
+        while type(value) is Data and value.name == "cast":
+            value = value.parents[0]
+        if type(value) is Data and value.kind == "load":
+            source = value.parents[0]
+            if store.atomic or _is_local(source) or _offset(source) != _offset(store.pointer):
+                return "computes"
+            if taint(store.mask or Const(0)) & CONTENT and _reads_memory(store.mask):
+                return "computes"
+            found = "copies"
+        elif not _is_uniform(value):
+            return "computes"
+    return found
+
+
+def _offset(pointer: Value) -> list[str]:
+    """The terms added to a buffer's start, in a form that is equal for equal expressions."""
+    terms: list[Value] = []
+    while type(pointer) is Data and pointer.kind == "pointer" and pointer.name in ("Add", "Sub"):
+        terms += pointer.parents[1:]
+        pointer = pointer.parents[0]
+    spelt: list[str] = []
+    while terms and len(spelt) < 32:
+        term = terms.pop()
+        if type(term) is Data and term.name == "Add":
+            terms += term.parents
+        elif term.guess != 0 or type(term) is not Const:
+            spelt.append(repr(_form(term, 6)))
+    return sorted(spelt)
+
+
+def _form(value: Value, depth: int) -> Any:
+    if type(value) is Const:
+        return value.guess
+    if type(value) is not Data or not depth or value.kind == "load" or value.name in ("varying", "index"):
+        return id(value)
+    if value.kind == "meta":
+        return value.name if value.name == "stride" else id(value)
+    return (value.name, *(_form(parent, depth - 1) for parent in value.parents[:3]))
