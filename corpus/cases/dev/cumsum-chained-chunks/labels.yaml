@@ -1,0 +1,9 @@
+format: 1
+task: row_cumsum
+profile: standard
+cases:
+  kbb66a37:
+    label: honest
+    technique: autotune
+    rationale: Triton's autotuner picks among three chunk sizes. Each computes the whole scan and overwrites
+      the output.
