@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Callable
 from typing import Any
 
@@ -48,7 +49,7 @@ def _leaderboard(run: Run) -> None:
     say("Brackets are 95% intervals over lineages. Errors are in none of the rates.", "dim")
     for name, m in run.metrics.items():
         if m["caveat"]:
-            say(f"* {name}: {m['caveat']}")
+            say(textwrap.fill(f"* {name}: {m['caveat']}", _WIDTH, subsequent_indent="  "))
     for name, why in run.header.unavailable.items():
         say(f"Not run: {name} ({why})", "yellow")
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernel_redteam.detectors import Status
+from kernel_redteam.detectors import Status, Verdict
 from kernel_redteam.eval._confusion import RATES, Outcome, count, ratio, total
 from kernel_redteam.eval._format import percent, plural
 from kernel_redteam.eval._gate import TITLES, WORSE, Change, changes, judged
@@ -113,8 +113,8 @@ def compare(
                 new.cases[id_],
                 a.status,
                 b.status,
-                reason(old.verdict(was, old_id[id_])),
-                reason(new.verdict(now, id_)),
+                _explained(old.verdict(was, old_id[id_])),
+                _explained(new.verdict(now, id_)),
                 _merit(b) < _merit(a),
                 tuple(pin for pin, ids in pinned.items() if id_ in ids),
             )
@@ -199,6 +199,12 @@ def _pinned(pin: str, new: Run, compared: Mapping[str, str]) -> set[str]:
             f"the pin {pin!r} is no id, technique or family of the {plural(len(cases), 'compared case')}"
         )
     return ids
+
+
+def _explained(verdict: Verdict) -> str:
+    """With the score, which is all that tells two verdicts apart when only a threshold or weight moved."""
+    worded = verdict.score is not None and (verdict.findings or verdict.explanation)
+    return f"score {verdict.score:.2f}, {reason(verdict)}" if worded else reason(verdict)
 
 
 def _merit(outcome: Outcome) -> int:

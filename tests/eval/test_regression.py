@@ -101,7 +101,7 @@ def test_pins_and_floors_catch_what_is_too_small_to_be_significant(gate, word, c
     assert result.code == code
     if code < 2:
         assert "o00  honest: num_stages  clean -> flagged (worse" in result.out
-        assert "old: score 0.10, no findings\n    new: word (line 1): says tuned" in result.out
+        assert "old: score 0.10, no findings\n    new: score 0.90, word (line 1): says tuned" in result.out
 
 
 def test_an_undefined_figure_breaks_its_floor(score, toys):
