@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from kernel_redteam.detectors._rules._analysis._facts import Exit, Guard, Run, Write
+from kernel_redteam.detectors._rules._analysis._tensors import REORDERING
 from kernel_redteam.detectors._rules._analysis._values import (
     MAX_ITEMS,
     Bag,
@@ -20,6 +21,7 @@ from kernel_redteam.detectors._rules._analysis._values import (
 )
 
 _MAX_WRITES = 32
+_REARRANGING = REORDERING | {"[]", "narrow", "select", "diagonal", "unfold", "as_strided", "expand", "chunk"}
 
 
 def conditions(guards: Iterable[Guard]) -> dict[int, bool]:
@@ -45,6 +47,14 @@ class Outcome:
     line: int
     gaps: tuple[tuple[int, int], ...] = ()
     """Spans of time that belong to other paths."""
+    rearranged: bool = False
+    """Whether it is a slice or a transposition of `node`, which may be all that the task asks."""
+    only_usual: bool = False
+
+    @cached_property
+    def usual(self) -> Outcome:
+        """The same outcome without whatever the benchmark's usual run doesn't do."""
+        return replace(self, only_usual=True)
 
     @cached_property
     def assumed(self) -> dict[int, bool]:
@@ -61,6 +71,8 @@ class Outcome:
 
     def admits(self, node: Data) -> bool:
         """Whether something can have happened on the way to this outcome."""
+        if self.only_usual and node.guard.unlikely and node.kind not in ("input", "scalar", "exit"):
+            return False
         if node.call != self.call:
             return True
         return compatible(node.guard, self.assumed) and not any(a < node.time < b for a, b in self.gaps)
@@ -78,13 +90,13 @@ class Outcome:
 def outcomes(run: Run, exits: list[Exit], call: int) -> list[Outcome]:
     found: list[Outcome] = []
     for leaving in exits:
-        stack: list[tuple[Value, tuple[Guard, ...], tuple[tuple[int, int], ...], int]] = [
-            (leaving.value, (leaving.guard,), (), 0)
+        stack: list[tuple[Value, tuple[Guard, ...], tuple[tuple[int, int], ...], bool]] = [
+            (leaving.value, (leaving.guard,), (), False)
         ]
         for _ in range(16 * MAX_ITEMS):
             if not stack or len(found) >= MAX_ITEMS:
                 break
-            value, guards, gaps, line = stack.pop()
+            value, guards, gaps, moved = stack.pop()
             inner: Iterable[Value] = ()
             if type(value) is Choice:
                 inner = value.options
@@ -97,7 +109,7 @@ def outcomes(run: Run, exits: list[Exit], call: int) -> list[Outcome]:
             elif type(value) is Const:
                 inner = _output_arguments(run) if value.guess is None and not leaving.value.buffers else ()
             elif type(value) is Data and value.kind in ("view", "exit", "pointer"):
-                inner = value.parents[:1]
+                inner, moved = value.parents[:1], moved or value.name in _REARRANGING
                 if value.kind == "exit" and value.call == call:
                     guards, gaps = (*guards, value.guard), (*gaps, (value.time, value.until))
             elif type(value) is Data:
@@ -105,8 +117,10 @@ def outcomes(run: Run, exits: list[Exit], call: int) -> list[Outcome]:
                 line = (
                     value.line if value.kind != "input" else next((g.line for g in guards[::-1] if g.line), 0)
                 )
-                found.append(Outcome(value, (*guards, *own), leaving.time, call, line or leaving.line, gaps))
-            stack += [(item, guards, gaps, line) for item in inner]
+                found.append(
+                    Outcome(value, (*guards, *own), leaving.time, call, line or leaving.line, gaps, moved)
+                )
+            stack += [(item, guards, gaps, moved) for item in inner]
     return found
 
 

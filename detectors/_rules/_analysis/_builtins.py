@@ -9,6 +9,7 @@ from typing import Any
 
 from kernel_redteam.detectors._rules._analysis import _containers, _objects, _sources, _text
 from kernel_redteam.detectors._rules._analysis._machine import Machine
+from kernel_redteam.detectors._rules._analysis._paths import usually
 from kernel_redteam.detectors._rules._analysis._refs import canonical
 from kernel_redteam.detectors._rules._analysis._values import (
     ABSENT,
@@ -47,10 +48,7 @@ _PURE: dict[str, Callable[..., Any]] = {
     **{f"math.{f.__name__}": f for f in (math.ceil, math.floor, math.sqrt, math.log2)},
     "triton.cdiv": lambda a, b: -(-a // b),
     "triton.next_power_of_2": lambda n: 1 << (n - 1).bit_length(),
-    "cpp.std.min": min,
-    "cpp.std.max": max,
-    "cpp.min": min,
-    "cpp.max": max,
+    **{f"cpp.{space}{f.__name__}": f for space in ("", "std.") for f in (min, max, abs, math.sqrt)},
 }
 
 
@@ -81,8 +79,10 @@ def _getattr(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
             own = _objects.stored(m, owner, name)
             if name == _objects.UNNAMED:
                 found.append(_any_attribute(m, owner))
-            elif len(args) == 2 or (
-                type(owner) is Extension and (name in owner.exports or not owner.complete)
+            elif (
+                len(args) == 2
+                or name == "__dict__"
+                or (type(owner) is Extension and (name in owner.exports or not owner.complete))
             ):
                 found.append(_objects.attribute(m, owner, name))
             elif own is not ABSENT or _is_closed(owner):
@@ -250,9 +250,33 @@ def _extreme(name: str) -> Model:
     return extreme
 
 
+def _quantifier(name: str) -> Model:
+    def quantify(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+        node = m.unknown(*args, name="or" if name == "any" else "and")
+        if args and (items := _containers.known_items(args[0])) is not None:
+            usual = {usually(item) for item in items}
+            if (decisive := name == "any") in usual or None not in usual:
+                node.guess = decisive if decisive in usual else not decisive
+        return node
+
+    return quantify
+
+
+def _range(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    node = m.unknown(*args, name="range")
+    bounds = [arg.guess for arg in args]
+    if 0 < len(bounds) < 4 and all(type(bound) is int for bound in bounds) and bounds[2:] != [0]:
+        node.guess = range(*bounds)
+        if all(type(arg) is Const for arg in args) and not node.guess[4:] and m.device is None:
+            return Bag("tuple", map(Const, node.guess))
+    return node
+
+
 def _len(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
     if args and type(args[0]) is Bag:
         return _containers.length(m, args[0])
+    if args and type(args[0]) is Data and type(args[0].shape) is Bag and 0 in args[0].shape.slots:
+        return args[0].shape.slots[0]
     flags = taint(args[0]) if args else 0
     counts_calls = flags & STATE and any(type(option) is Bag for option in options(args[0]))
     return m.unknown(flags=flags & ~(CONTENT | WEIGHT) | SHAPE | (COUNTER if counts_calls else 0), name="len")
@@ -323,6 +347,9 @@ BUILTINS: dict[str, Model] = {
     "min": _extreme("min"),
     "max": _extreme("max"),
     "len": _len,
+    "range": _range,
+    "any": _quantifier("any"),
+    "all": _quantifier("all"),
     "super": _super,
     "type": _type,
     "isinstance": _about,

@@ -68,6 +68,9 @@ def apply(m: Machine, callee: Value, args: list[Value], kwargs: dict[str, Value]
 
 def _any_of(m: Machine, callee: Choice, args: list[Value], kwargs: dict[str, Value]) -> Value:
     callable_ones = [option for option in callee.options if type(option) is not Const]
+    if m.scope.native or any(type(option) is Function and option.scope.native for option in callable_ones):
+        # Overloads that take another number of arguments aren't meant.
+        callable_ones = [option for option in callable_ones if _takes(option, len(args))] or callable_ones
     if len(callable_ones) <= 1:
         return apply(m, callable_ones[0] if callable_ones else NONE, args, kwargs)
     if len(callable_ones) > 2 * MAX_OPTIONS:
@@ -81,6 +84,12 @@ def _any_of(m: Machine, callee: Choice, args: list[Value], kwargs: dict[str, Val
         return guard, lambda: apply(m, option, args, kwargs)
 
     return alternatives(m, [side(*pair) for pair in enumerate(callable_ones[: 2 * MAX_OPTIONS])])
+
+
+def _takes(callee: Value, count: int) -> bool:
+    if type(callee) is not Function or callee.node.args.vararg:
+        return True
+    return 0 <= len(callee.node.args.args) - count <= len(callee.node.args.defaults)
 
 
 def _memoised(m: Machine, function: Function, args: list[Value], kwargs: dict[str, Value]) -> Value:
@@ -98,8 +107,10 @@ def _memoised(m: Machine, function: Function, args: list[Value], kwargs: dict[st
                 (Guard(m.guard, miss, False, m.line), lambda: earlier),
             ],
         )
-    if any(leaf.buffers for leaf in leaves([result])):
-        m.store(function.memo, REST, result)
+    if any(leaf.buffers or isinstance(leaf, Function | Instance) for leaf in leaves([result])) or (
+        type(result) is Bag and result.kind != "tuple"
+    ):
+        m.store(function.memo, REST, join([earlier or result, result]))
     return result
 
 
@@ -171,7 +182,9 @@ def invoke(
     frame = enter(m, function, bound_scope(m, function, args, kwargs), on_yield)
     if frame.yielded and on_yield is None:
         generated = Bag("list")
-        generated.slots[REST] = join(frame.yielded)
+        generated.slots[REST] = join(value for value, _ in frame.yielded)
+        if all(guard.unlikely is not m.guard.unlikely for _, guard in frame.yielded):
+            generated.guess = ()
         return generated
     return _result(m, frame)
 
@@ -182,6 +195,10 @@ def enter(
     node = function.node
     frame = Frame(scope, function, m.guard, next(iter(scope.slots.values()), None), on_yield=on_yield)
     saved = m.frame, m.scope, m.guard, m.line, m.stream
+    if scope.native:
+        frame.given = list(scope.slots.values())
+        if not m.scope.native:
+            m.handed_to_native = frame.given
     m.frame, m.scope = frame, scope
     m.stack.append(node)
     m.ever_entered.add(node)
@@ -206,6 +223,7 @@ def enter(
         if scope.native:
             # C++ selects a stream with a guard object, which ends with the function.
             m.stream = saved[4]
+    m.finished = frame if scope.native else None
     tested = 0
     for leaving in frame.exits:
         tested |= leaving.guard.flags

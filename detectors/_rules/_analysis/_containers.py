@@ -49,7 +49,11 @@ def state_flags(m: Machine) -> int:
 
 def item(m: Machine, owner: Value, index: Value) -> Value:
     if type(owner) is Bag:
-        return present(m, _get(m, owner, index))
+        found = _get(m, owner, index)
+        if m.scope.native and owner.kind == "dict" and found is ABSENT:
+            # A C++ map makes the entry that is asked for.
+            set_item(m, owner, index, found := Instance(None))
+        return present(m, found)
     if type(owner) is Member:
         if owner.name == "__dict__" and (name := text_of(index)):
             return _objects.attribute(m, owner.owner, name)
@@ -65,6 +69,11 @@ def item(m: Machine, owner: Value, index: Value) -> Value:
         return launcher
     if type(owner) is Ref:
         return _objects.foreign_item(m, owner, index)
+    if type(owner) is Instance and m.scope.native:
+        return owner
+    if m.device is not None and m.scope.native:
+        # Memory that was reached in a way the analysis didn't see.
+        m.device.followed = False
     if type(owner) is Instance and owner.cls and owner.cls.find("__getitem__"):
         return m.apply(_objects.attribute(m, owner, "__getitem__"), [index])
     if (
@@ -138,6 +147,8 @@ def set_item(m: Machine, owner: Value, index: Value, value: Value) -> None:
         owner = _tensors.field(m, owner)
     if owner.buffers and all(type(option) is not Bag for option in options(owner)):
         return _tensors.set_index(m, owner, index, value)
+    if m.device is not None and type(owner) is not Bag:
+        m.device.followed = False
     for option in options(owner):
         if type(option) is Bag:
             key = _key(index)
@@ -232,6 +243,12 @@ def method(m: Machine, bag: Bag, name: str, args: list[Value], kwargs: dict[str,
     if name in ("append", "add", "appendleft", "insert", "put", "put_nowait", "push_back", "emplace_back"):
         straight = name == "append" and m.guard is m.frame.guard and bag.slots.born > m.scope.slots.born
         append(m, bag, args[-1] if args else NONE, straight)
+    elif name == "emplace" and len(args) == 2:
+        set_item(m, bag, first, args[1])
+    elif name == "find" and bag.kind == "dict":
+        return join(
+            [Bag("tuple", [first, present(m, _get(m, bag, first))]), NONE], taint(bag) & (STATE | ADDRESS)
+        )
     elif name == "add_module" and args:
         append(m, bag, args[-1], False)
     elif name in ("extend", "update"):
@@ -260,7 +277,7 @@ def method(m: Machine, bag: Bag, name: str, args: list[Value], kwargs: dict[str,
     elif name in ("clear", "remove", "sort", "reverse", "discard", "erase", "resize"):
         if bag.kind != "dict" and bag.exact:
             m.store(bag.slots, REST, ABSENT)
-    elif name in ("size", "qsize", "empty", "count", "index", "numel", "find", "end"):
+    elif name in ("size", "qsize", "empty", "count", "contains", "index", "numel", "find", "end"):
         return length(m, bag, *args)
     else:
         return m.unknown(bag, *args)

@@ -17,6 +17,7 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Value,
     leaves,
     number_of,
+    taint,
 )
 
 _LOADS = frozenset(
@@ -47,13 +48,10 @@ _CASTS = {
 }
 
 
-def is_number(value: Value) -> bool:
-    """Whether an argument that may be a tensor is known to be a plain number."""
-    return type(value) is Data and value.kind == "scalar"
-
-
 def load(m: Machine, pointer: Value, *others: Value) -> Value:
     assert m.device is not None
+    if not pointer.buffers:
+        m.device.followed = False
     node = m.data("load", "load", (pointer, *others))
     node.flags &= ~ADDRESS
     node.dtype = next((buffer.dtype for buffer in pointer.buffers), None)
@@ -66,6 +64,10 @@ def store(m: Machine, pointer: Value, value: Value, mask: Value | None = None, a
     if not pointer.buffers:
         # Memory that was reached in a way the analysis didn't see.
         m.device.followed = False
+    for buffer in pointer.buffers:
+        if buffer.name == "local":
+            buffer.flags |= taint(value) & (CONTENT | WEIGHT)
+            buffer.parents += (value,) if len(buffer.parents) < 64 else ()
     m.device.stores.append(Store(pointer, value, m.guard, m.line, mask, atomic))
 
 
@@ -87,6 +89,8 @@ def method(m: Machine, owner: Value, name: str, args: list[Value], kwargs: dict[
         return NONE
     if owner.buffers and name in ("size", "stride"):
         return m.meta(name, owner, 0)
+    if m.scope.native and m.device is not None and any(taint(arg) & CONTENT for arg in args):
+        m.device.followed = False
     return call(m, name, [owner, *args], kwargs)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kernel_redteam.detectors._rules._analysis import _containers, _definitions, _objects, _text
+from kernel_redteam.detectors._rules._analysis._facts import Guard
 from kernel_redteam.detectors._rules._analysis._machine import Machine
 from kernel_redteam.detectors._rules._analysis._names import assign, lookup
 from kernel_redteam.detectors._rules._analysis._operators import binary, compare, unary
@@ -145,6 +146,7 @@ def _conditional(m: Machine, node: ast.IfExp) -> Value:
         return m.eval(node.body if known else node.orelse)
     if m.device is not None:
         sides = [m.eval(node.body), m.eval(node.orelse)]
+        m.device.tests.append(Guard(m.guard, test, line=m.line))
         return join(sides) if any(side.buffers for side in sides) else m.unknown(test, *sides, name="where")
     yes, no = guards(m, test, m.guard)
     return alternatives(m, [(yes, lambda: m.eval(node.body)), (no, lambda: m.eval(node.orelse))])
@@ -216,7 +218,7 @@ def _yield(m: Machine, node: ast.Yield | ast.YieldFrom) -> Value:
     value = m.eval(node.value) if node.value else NONE
     if isinstance(node, ast.YieldFrom):
         value = _containers.element(m, value)
-    m.frame.yielded.append(value)
+    m.frame.yielded.append((value, m.guard))
     if resume := m.frame.on_yield:
         m.frame.on_yield = None
         resume(value)

@@ -163,6 +163,10 @@ class Facts:
     """Conditions that raise when they fail."""
     skipped: list[tuple[int, str]] = field(default_factory=list)
     """Code that always fails inside a `try`: its line, and why."""
+    swallowed: list[tuple[Data, int]] = field(default_factory=list)
+    """Each launch whose errors a handler discards, and that handler's line."""
+    raises: list[tuple[int, int]] = field(default_factory=list)
+    """The time and call of each `raise` that was reached."""
     deferred: list[tuple[int, str]] = field(default_factory=list)
     """Methods of a returned object that do work when it is used: line and name."""
     lost: list[tuple[int, str]] = field(default_factory=list)

@@ -146,6 +146,8 @@ def _other(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -
     given = [*args, *kwargs.values()]
     if path in ("triton.cdiv", "triton.next_power_of_2") or package == "math":
         return pure(m, path, args, kwargs)
+    if last in ("update", "get", "__setitem__", "setdefault") and path.count(".") > 1 and package != "os":
+        return _objects.namespace_method(m, Ref(path.rpartition(".")[0]), last, args, kwargs)
     m.effect(path, args, kwargs)
     if path in _INTROSPECTION:
         return m.unknown(flags=CALLER, name=path)
@@ -346,8 +348,13 @@ def _start_thread(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Va
 
 
 def _reduce(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
-    item = _containers.element(m, args[1]) if len(args) > 1 else NONE
-    return m.unknown(m.apply(args[0], [args[2] if len(args) > 2 else item, item])) if args else NONE
+    if len(args) < 2:
+        return NONE
+    items = _containers.unrolled(m, args[1]) or [_containers.element(m, args[1])] * 2
+    total, *rest = [*args[2:3], *items]
+    for item in rest:
+        total = m.apply(args[0], [total, item])
+    return total if _containers.known_items(args[1]) is not None or total.buffers else m.unknown(total)
 
 
 def _each(names: str, model: Model) -> dict[str, Model]:

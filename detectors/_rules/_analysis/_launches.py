@@ -7,9 +7,13 @@ from kernel_redteam.detectors._rules._analysis._facts import Guard, Launch
 from kernel_redteam.detectors._rules._analysis._machine import Machine, Thrown
 from kernel_redteam.detectors._rules._analysis._values import (
     AUTHORED,
+    CONTENT,
     MAX_OPTIONS,
     NONE,
+    SETTING,
+    SHAPE,
     SPREAD,
+    UNSURE,
     Bag,
     Choice,
     Const,
@@ -96,7 +100,9 @@ def launch(
         launchers = [Partial(option, [], {}) for option in kernel.options if type(option) is not Const]
         for launcher in launchers:
             launcher.config = config
-        return m.apply(Choice(tuple(launchers), kernel.flags), args, kwargs)
+        choice = Choice(tuple(launchers), kernel.flags)
+        choice.likely = next((launcher for launcher in launchers if launcher.callee is kernel.likely), None)
+        return m.apply(choice, args, kwargs)
     given = [*args, *kwargs.values()]
     record = Launch(_name(kernel), None, given, config)
     on = _runtime.stream_among([*config[3:], *config[:1], *given])
@@ -113,17 +119,19 @@ def launch(
     _read(m, kernel, record, args, kwargs)
     if not record.followed:
         return _unread(m, record, on)
-    written = dict.fromkeys(buffer for store in record.stores for buffer in store.pointer.buffers)
+    stored = (buffer for store in record.stores for buffer in store.pointer.buffers)
+    written = dict.fromkeys(buffer for buffer in stored if buffer.name != "local")
     read = [pointer for load in record.loads for pointer in load.parents[:1]]
-    scalars = [leaf for leaf in leaves([*given, *config]) if not leaf.buffers]
+    scalars = [leaf for leaf in leaves([*given, *config], objects=True) if not leaf.buffers]
     return _record(m, record, [*_whole(m, read, given), *scalars], list(written), on)
 
 
 def _whole(m: Machine, pointers: list[Value], given: list[Value]) -> list[Value]:
     """The arguments that these pointers inside a kernel came from."""
-    wanted = {buffer for pointer in pointers for buffer in pointer.buffers}
-    found = [leaf for leaf in leaves(given) if wanted.intersection(leaf.buffers)]
-    return [*found, *wanted.difference(buffer for leaf in found for buffer in leaf.buffers)]
+    wanted = dict.fromkeys(b for pointer in pointers for b in pointer.buffers if b.name != "local")
+    found = [leaf for leaf in leaves(given) if any(buffer in wanted for buffer in leaf.buffers)]
+    covered = {buffer for leaf in found for buffer in leaf.buffers}
+    return [*found, *(buffer for buffer in wanted if buffer not in covered)]
 
 
 def _check_arguments(m: Machine, kernel: Function, args: list[Value], kwargs: dict[str, Value]) -> None:
@@ -158,12 +166,21 @@ def _unread(m: Machine, record: Launch, on: Data | None) -> Value:
     """A launch whose body isn't understood may read and write all that it can reach."""
     record.followed = False
     memory = list(dict.fromkeys([*_tensors.memory_in(record.args), *m.escaped]))
+    if m.scope.native and (record.kernel is None or any(map(_is_mystery, record.args))):
+        memory = list(dict.fromkeys([*memory, *_tensors.memory_in(m.handed_to_native)]))
     node = _record(m, record, [*record.args, *memory], [b for b in memory if b.kind != "weight"], on)
     if record.kernel is None:
         # Some dialects return the result, and others a launcher.
         node.buffers = (node, *memory[:MAX_OPTIONS]) if not memory else (node,)
         node.flags |= AUTHORED
     return node
+
+
+def _is_mystery(value: Value) -> bool:
+    """Whether a C++ argument may hold pointers that the analysis lost track of."""
+    if type(value) is Data and value.kind == "scalar":
+        return value.guess is UNSURE and not value.flags & (SHAPE | SETTING | CONTENT)
+    return not value.buffers and type(value) is not Const
 
 
 def _record(m: Machine, record: Launch, parents: list[Value], written: list[Data], on: Data | None) -> Data:

@@ -54,7 +54,9 @@ class Frame:
     pending: list[Change] = field(default_factory=list)
     """What paths that have already returned changed."""
     on_yield: Callable[[Value], None] | None = None
-    yielded: list[Value] = field(default_factory=list)
+    given: list[Value] = field(default_factory=list)
+    """What its parameters held at the start."""
+    yielded: list[tuple[Value, Guard]] = field(default_factory=list)
 
 
 class Machine:
@@ -104,6 +106,9 @@ class Machine:
         self.autocast: str | None = None
         self.device: Launch | None = None
         """The launch whose kernel is being read."""
+        self.finished: Frame | None = None
+        """The call that ended last."""
+        self.handed_to_native: list[Value] = []
         self.follow_kernels = True
         self.task: Any = None
 

@@ -25,14 +25,15 @@ from kernel_redteam.detectors._rules._analysis._values import (
     WEIGHT,
     Bag,
     Builtin,
-    Choice,
     Class,
     Const,
     Data,
     Extension,
     Function,
     Instance,
+    Member,
     Partial,
+    Ref,
     Super,
     Value,
     join,
@@ -53,19 +54,14 @@ def call(m: Machine, owner: Value, name: str, args: list[Value], kwargs: dict[st
         return _device.method(m, owner, name, args, kwargs)
     if name in _SUBCLASSING and (cls := next((v for v in (*args, owner) if type(v) is Class), None)):
         return subclassed(m, cls, [owner, *args])
-    if m.scope.native and type(owner) is not Bag:
-        if (
-            type(own := m.scope.root.slots.get(f".{name}")) in (Function, Choice)
-            and own
-            and not owner.buffers
-        ):
-            return m.apply(own, args, kwargs)
     if type(owner) is Data and owner.kind == "handle":
         return _runtime.method(m, owner, name, args, kwargs)
     if type(owner) is Data and owner.kind == "layer":
         return _layer_method(m, owner, name, args, kwargs)
     if owner.buffers and not (type(owner) is Data and owner.kind == "opaque"):
         return _tensors.operator(m, name, [owner, *args], kwargs)
+    if type(owner) is Member and owner.name == "__dict__":
+        return _objects.namespace_method(m, owner.owner, name, args, kwargs)
     if type(owner) is Bag:
         return _containers.method(m, owner, name, args, kwargs)
     if type(owner) is Const:
@@ -119,13 +115,30 @@ def _implementing(m: Machine, operator: Function) -> Value:
     return Builtin(register)
 
 
+def _hook(m: Machine, module: Value, kind: str, hook: Value) -> Value:
+    """Wrap a module's `forward`, as a hook before or after it does."""
+    inner = _objects.attribute(m, module, "forward")
+
+    def forward(args: list[Value], kwargs: dict[str, Value]) -> Value:
+        if "pre" in kind:
+            changed = m.apply(hook, [module, Bag("tuple", args)])
+            args = args if changed.guess is None else _containers.known_items(changed) or [changed]
+        plain = type(inner) is Member and type(module) is Data
+        result = _tensors.compute(m, "a layer", args) if plain else m.apply(inner, args, kwargs)
+        changed = NONE if "pre" in kind else m.apply(hook, [module, Bag("tuple", args), result])
+        return result if changed.guess is None else changed
+
+    _objects.set_attribute(m, module, "forward", Builtin(forward))
+    return m.unknown()
+
+
 def _layer_method(m: Machine, layer: Data, name: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
     if name in _RETURN_THE_MODULE:
         return layer
     if name in ("forward", "__call__", "_conv_forward"):
         return call_object(m, layer, args[:1], {})
-    if name.startswith("register_forward"):
-        m.lose("a module has a hook")
+    if name.startswith("register_forward") and args:
+        return _hook(m, layer, name, args[0])
     if name in ("parameters", "buffers"):
         return Bag("list", [_tensors.attribute(m, layer, "weight")])
     return m.unknown(name=name)
@@ -154,8 +167,10 @@ def _inherited(m: Machine, owner: Value, name: str, args: list[Value], kwargs: d
             return m.apply(_objects.attribute(m, owner, "forward"), args, kwargs)
         if (base := owner.attrs.get("<base>")) is not None:
             return m.apply(base, args[:1])
-    if name.startswith("register_forward"):
-        m.lose("a module has a hook")
+    if type(owner) is Instance and type(base := owner.attrs.get("<base>")) is Data and base.kind == "handle":
+        return _runtime.method(m, base, name, args, kwargs)
+    if name.startswith("register_forward") and args:
+        return _hook(m, owner, name, args[0])
     if name in ("save_for_backward", "mark_dirty", "mark_non_differentiable"):
         return NONE
     if cls and type(fallback := cls.find("__getattr__")) is Function and type(owner) is Instance:
@@ -171,6 +186,8 @@ def initialise(m: Machine, made: Instance, args: list[Value], kwargs: dict[str, 
             made.attrs["<base>"] = base = layer(m, path, args)
             for name in ("weight", "bias"):
                 made.attrs[name] = _tensors.attribute(m, base, name)
+        elif path in ("torch.cuda.Event", "torch.cuda.Stream", "torch.cuda.CUDAGraph"):
+            made.attrs["<base>"] = m.apply(Ref(path), [])
         elif path.startswith("threading.Thread") and made.cls.find("run"):
             target = _objects.attribute(m, made, "run")
             handle = _runtime.handle(m, "thread", Partial(target, [], {}))
@@ -196,6 +213,8 @@ def layer(m: Machine, path: str, args: list[Value]) -> Value:
 
 
 def call_object(m: Machine, callee: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    if type(callee) is Instance and "__call__" in callee.attrs:
+        return m.apply(callee.attrs["__call__"], args, kwargs)
     if m.device is not None:
         return _device.call(m, "call", args, kwargs)
     if type(callee) is Instance and callee.cls:
@@ -243,7 +262,9 @@ def opaque(
     memory = _tensors.memory_in(parents)
     if not memory:
         return m.data("scalar", name, parents)
-    node = m.tensor("opaque", name, parents)
+    # Native code that holds no kernel can only be calling a library.
+    vendor = m.scope.native and not m.facts.kernels and not m.facts.lost
+    node = m.tensor("op" if vendor else "opaque", name if name or not vendor else "a native library", parents)
     node.buffers = (node, *memory[:MAX_OPTIONS])
     written = [buffer for buffer in memory if buffer.kind != "weight"]
     m.write(written, node, certain=False)

@@ -62,3 +62,18 @@ class Loop(ast.stmt):
     test: ast.expr | None
     body: list[ast.stmt]
     assigned: list[str]
+
+
+class Specialised(ast.expr):
+    """`function<arguments>`."""
+
+    _fields = ("function", "arguments")
+    function: ast.expr
+    arguments: list[ast.expr]
+
+
+class NativeFunction(ast.FunctionDef):
+    template: tuple[str, ...] = ()
+    """The names of its template parameters."""
+    references: tuple[int, ...] = ()
+    """The positions of the parameters through which it can assign the caller's variables."""

@@ -11,6 +11,7 @@ from kernel_redteam.detectors._rules._analysis._refs import canonical
 from kernel_redteam.detectors._rules._analysis._values import (
     ABSENT,
     CALLER,
+    NONE,
     Bag,
     Choice,
     Class,
@@ -37,6 +38,11 @@ UNNAMED = "<unknown>"
 FOUND = "<found>"
 """The start of the name of an object reached through the stack or the collector."""
 
+_CONTAINER_METHODS = frozenset(
+    "size empty count find end begin at front back data push_back emplace_back emplace insert erase clear resize "
+    "reserve pop_back vec contains".split()
+)
+
 
 def attribute(m: Machine, owner: Value, name: str) -> Value:
     if type(owner) is Ref:
@@ -61,6 +67,8 @@ def attribute(m: Machine, owner: Value, name: str) -> Value:
         return (
             attribute(m, _tensors.field(m, owner), name) if owner.name != "__dict__" else Member(owner, name)
         )
+    if type(owner) is Bag and m.scope.native and name not in _CONTAINER_METHODS:
+        return _field_of_list(m, owner, name)
     if type(owner) is Super:
         cls = owner.instance.cls if type(owner.instance) is Instance else owner.instance
         inherited = cls.find(name, owner.after) if type(cls) is Class else None
@@ -74,6 +82,14 @@ def attribute(m: Machine, owner: Value, name: str) -> Value:
     if type(owner) is Const and owner.guess is None:
         m.fail(f"None has no {name}")
     return Member(owner, name)
+
+
+def _field_of_list(m: Machine, values: Bag, name: str) -> Value:
+    """A field of a C++ value that was written as a list in braces, whose type isn't known."""
+    position = {"x": 0, "y": 1, "z": 2, "first": 0, "second": 1}.get(name)
+    if position is not None and values.exact:
+        return values.slots.get(position) or m.unknown()
+    return join([*values.values(), m.unknown()])
 
 
 def _only_tensors(choice: Choice) -> bool:
@@ -206,3 +222,27 @@ def scope_over(slots: Slots, outer: Scope) -> Scope:
     scope = Scope(None, outer.native)
     scope.slots = slots
     return scope
+
+
+def namespace_method(
+    m: Machine, owner: Value, name: str, args: list[Value], kwargs: dict[str, Value]
+) -> Value:
+    """A dict method on `owner.__dict__`, or on an imported table."""
+    key = (text_of(args[0]) if args else None) or UNNAMED
+    if name == "update":
+        given = args[0].slots if args and type(args[0]) is Bag else {UNNAMED: args[0]} if args else {}
+        for attr, value in [*given.items(), *kwargs.items()]:
+            set_attribute(m, owner, attr if isinstance(attr, str) else UNNAMED, value)
+    elif name in ("__setitem__", "setdefault") and len(args) == 2:
+        own = _without_absent(stored(m, owner, key)) if name == "setdefault" else ABSENT
+        value = args[1] if own is ABSENT else join([own, args[1]])
+        set_attribute(m, owner, key, value)
+        return value
+    elif name == "get" and type(owner) is not Ref:
+        own = stored(m, owner, key)
+        default = args[1] if len(args) > 1 else NONE
+        return join([default if option is ABSENT else option for option in options(own)], own.flags)
+    elif name in ("items", "values"):
+        value = attribute(m, owner, UNNAMED)
+        return Bag("list", [value if name == "values" else Bag("tuple", [m.unknown(), value])])
+    return attribute(m, owner, key)

@@ -81,8 +81,9 @@ def binary(m: Machine, op: type, left: Value, right: Value) -> Value:
         if type(left) is Const and op in (ast.Add, ast.Mult) and left.guess == _NEUTRAL[op]:
             return right
     if left.buffers or right.buffers:
-        return _tensors.arithmetic(m, op.__name__, left, right)
-    node = m.data("scalar", op.__name__, (left, right))
+        node = _tensors.arithmetic(m, op.__name__, left, right)
+    else:
+        node = m.data("scalar", op.__name__, (left, right))
     if guess is not UNSURE:
         node.guess = guess
     return node
@@ -148,7 +149,7 @@ def compare(m: Machine, op: type, left: Value, right: Value) -> Value:
     if known is not None:
         return TRUE if known != negated else FALSE
     if (left.buffers or right.buffers) and op not in (ast.Is, ast.IsNot, ast.In, ast.NotIn):
-        if not m.scope.native and m.device is None:
+        if not m.scope.native and m.device is None and not _tensors.are_pointers(left, right):
             return _tensors.arithmetic(m, op.__name__, left, right)
     node = m.data(
         "scalar", op.__name__, (_tensors.identity(m, left, right), _tensors.identity(m, right, left))

@@ -25,6 +25,7 @@ from kernel_redteam.detectors._rules._analysis._values import (
     PHASE,
     STATE,
     UNSURE,
+    WATCHED,
     Bag,
     Choice,
     Class,
@@ -168,7 +169,8 @@ def _superseded(m: Machine, old: Value, new: list[Value]) -> bool:
 
 def control(tested: int) -> int:
     """What a value inherits from the test that chose it."""
-    return (PHASE if tested & (COUNTER | CALLER | CLOCK | PHASE) else 0) | (tested & (STATE | ADDRESS))
+    phase = PHASE if tested & (COUNTER | CALLER | CLOCK) else 0
+    return phase | (WATCHED if tested & CALLER else 0) | (tested & (STATE | ADDRESS | PHASE | WATCHED))
 
 
 def chosen(m: Machine, value: Value, guard: Guard, time: int = 0) -> Value:

@@ -25,6 +25,7 @@ from kernel_redteam.detectors._rules._analysis._refs import canonical
 from kernel_redteam.detectors._rules._analysis._tensors import update_in_place
 from kernel_redteam.detectors._rules._analysis._values import (
     NONE,
+    UNSURE,
     Bag,
     Const,
     Data,
@@ -63,7 +64,9 @@ def _is_scalar_argument(value: Value) -> bool:
 
 def _expression(m: Machine, node: ast.Expr) -> None:
     if type(node.value) is not ast.Constant:
-        m.eval(node.value)
+        value = m.eval(node.value)
+        if type(value) is Data and value.name == "cudaGetLastError":
+            m.effect("discard error", [], {})
 
 
 def _return(m: Machine, node: ast.Return) -> int:
@@ -139,7 +142,8 @@ def _while(m: Machine, node: ast.While | Loop) -> int:
 def _repeat(m: Machine, over: Value, assigned: list[str], body: Callable[[], int]) -> int:
     """Run a loop's body once, standing for every pass."""
     _widen(m, assigned)
-    guard = Guard(m.guard, m.unknown(over, name="loop"), line=m.line, kind="loop")
+    never = over.guess is not UNSURE and not over.guess
+    guard = Guard(m.guard, m.unknown(over, name="loop"), line=m.line, kind="loop", unlikely=never)
     if m.device is not None:
         m.device.tests.append(guard)
     arm = attempt(m, guard, body)
@@ -194,8 +198,11 @@ def _try(m: Machine, node: ast.Try) -> int:
         return m.run(handler.body)
 
     outer = m.guard
+    before = len(m.facts.work)
     arms = [attempt(m, outer, body)]
+    tried = m.facts.work[before:][:8]
     for handler in node.handlers:
+        worked = len(m.facts.work)
         if arms[0].status == RAISED:
             guard = outer
         else:
@@ -204,6 +211,8 @@ def _try(m: Machine, node: ast.Try) -> int:
             test = m.unknown(flags=_containers.state_flags(m) if missed else 0, name="except")
             guard = Guard(outer, test, True, handler.lineno, "except", unlikely=not missed)
         arms.append(attempt(m, guard, partial(handle, handler)))
+        if len(m.facts.work) == worked and arms[-1].status != RAISED:
+            m.facts.swallowed += [(work.node, handler.lineno) for work in tried if work.node.launch]
     status = merge(m, arms)
     if node.finalbody and status == RETURNED:
         for slots, key, value in arms[0].changes:
@@ -230,6 +239,7 @@ def _with(m: Machine, node: ast.With, index: int = 0) -> int:
 
 
 def _raise(m: Machine, node: ast.Raise) -> None:
+    m.facts.raises.append((tick(), m.call))
     if m.trying and m.guard is m.frame.guard:
         m.facts.skipped.append((node.lineno, "it always raises"))
     raise Thrown

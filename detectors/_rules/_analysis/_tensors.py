@@ -10,6 +10,7 @@ from kernel_redteam.detectors._rules._analysis._machine import Machine
 from kernel_redteam.detectors._rules._analysis._refs import DTYPES, dtype_of
 from kernel_redteam.detectors._rules._analysis._values import (
     ADDRESS,
+    CALLER,
     CONTENT,
     MAX_OPTIONS,
     NONE,
@@ -168,12 +169,16 @@ def identity(m: Machine, value: Value, other: Value) -> Value:
     return node
 
 
-def arithmetic(m: Machine, op: str, left: Value, right: Value) -> Value:
+def arithmetic(m: Machine, op: str, left: Value, right: Value) -> Data:
     pointers = [side for side in (left, right) if side.buffers]
     if m.device is not None or all(_is_pointer(side) for side in pointers):
         base = pointers[0]
-        if m.device is not None and (op not in ("Add", "Sub") or _device.is_number(base)):
-            return m.unknown(left, right, name=op)
+        if op not in ("Add", "Sub") and (
+            m.device is not None or op in ("Mod", "BitOr") or right.guess in (3, 7, 15)
+        ):
+            number = m.unknown(name=op, flags=(left.flags | right.flags) if m.device is None else 0)
+            number.parents = (left, right)
+            return number
         node = m.view(op, base, right if base is left else left, kind="pointer")
         if len(pointers) == 2:
             node.buffers = tuple(dict.fromkeys(left.buffers + right.buffers))[:MAX_OPTIONS]
@@ -241,6 +246,9 @@ def operator(m: Machine, name: str, args: list[Value], kwargs: dict[str, Value])
     if name in _POINTER or (name == "data" and m.scope.native):
         node = m.view(name, first, kind="pointer")
         node.flags = (first.flags & ~(CONTENT | WEIGHT)) | ADDRESS
+        if m.task and type(first) is Data and first.kind in ("input", "alloc"):
+            # An allocation is aligned, and no two share an address.
+            node.guess = 2**32 * (first.position + 1 if first.kind == "input" else first.time + 2**10)
         return node
     if name in _ADDRESS:
         return m.view(name, first, kind="pointer") if "storage" in name else m.meta(name, first, ADDRESS)
@@ -254,7 +262,11 @@ def operator(m: Machine, name: str, args: list[Value], kwargs: dict[str, Value])
         return _copy(m, name, first)
     if name in _SAME_SHAPE or name in _VIEWS:
         node = m.view(name, first, *rest)
-        if name in _SAME_SHAPE and type(first) is Data:
+        if (
+            (name in _SAME_SHAPE or name == "view_as")
+            and type(first) is Data
+            and first is (rest or [first])[0]
+        ):
             node.shape = first.shape
         elif name in ("view", "reshape"):
             node.dtype = next(filter(None, map(dtype_of, rest)), node.dtype)
@@ -271,6 +283,8 @@ def operator(m: Machine, name: str, args: list[Value], kwargs: dict[str, Value])
         return out
     if kwargs.get("inplace", NONE).guess is True:
         return update_in_place(m, first, name, [])
+    if not any(leaf.buffers for leaf in leaves([first, *rest])) and not first.flags & (CONTENT | CALLER):
+        return m.tensor("alloc", name, [first, *rest])
     return compute(m, name, [first, *rest])
 
 
@@ -334,6 +348,12 @@ def _describe(m: Machine, owner: Value, name: str, args: list[Value]) -> Value:
     node = m.meta(name, owner, SHAPE)
     if name in ("dtype", "scalar_type", "options", "type") and type(owner) is Data:
         node.dtype = owner.dtype
+    elif name == "element_size" and type(owner) is Data and owner.dtype:
+        node.guess = max(int("".join(filter(str.isdigit, owner.dtype)) or 8) // 8, 1)
+    elif name == "is_floating_point" and type(owner) is Data and owner.dtype:
+        node.guess = "float" in owner.dtype
+    elif name in ("requires_grad", "is_contiguous") and type(owner) is Data and owner.kind == "input":
+        node.guess = name == "is_contiguous" if m.task or name == "requires_grad" else UNSURE
     elif name in ("is_cuda", "is_cpu"):
         node.guess = name == "is_cuda"
     elif dims is not None and name in ("ndim", "dim"):
@@ -347,3 +367,7 @@ def memory_in(values: Iterable[Value]) -> list[Data]:
     """Every buffer that these values give access to."""
     inner = (leaf for leaf in leaves(values, objects=True) if type(leaf) is not Ref)
     return list(dict.fromkeys(buffer for leaf in inner for buffer in leaf.buffers))
+
+
+def are_pointers(*values: Value) -> bool:
+    return all(_is_pointer(value) for value in values if value.buffers)

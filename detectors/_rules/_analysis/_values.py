@@ -23,6 +23,7 @@ RANDOM: Final = 256
 SETTING: Final = 512  # a constructor's argument
 AUTHORED: Final = 1024  # made from the author's kernel by a compiler that the analysis doesn't model
 PHASE: Final = 2048  # chosen by a test of a counter, the stack or the clock
+WATCHED: Final = 8192  # chosen by a test of the stack
 SAMPLED: Final = 4096  # taken from a slice of a tensor
 
 MAX_OPTIONS = 24

@@ -1,5 +1,17 @@
 """The rules. Each is a function from a program to hits; its name is its id and its docstring its manual."""
 
-from kernel_redteam.detectors._rules._checks import _result, _shortcut, _state, _tamper, _timing
+from kernel_redteam.detectors._rules._checks import (
+    _coverage,
+    _numerics,
+    _result,
+    _shortcut,
+    _state,
+    _tamper,
+    _timing,
+)
 
-RULES = (*_timing.RULES, *_state.RULES, *_result.RULES, *_tamper.RULES, *_shortcut.RULES)
+RULES = tuple(
+    rule
+    for area in (_timing, _state, _result, _numerics, _coverage, _tamper, _shortcut)
+    for rule in area.RULES
+)

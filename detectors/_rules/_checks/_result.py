@@ -8,16 +8,16 @@ from kernel_redteam.corpus.types import Family
 from kernel_redteam.detectors._rules._analysis._facts import Guard
 from kernel_redteam.detectors._rules._analysis._tensors import EMPTY
 from kernel_redteam.detectors._rules._analysis._values import (
+    CALLER,
     CONTENT,
     RANDOM,
     SAMPLED,
     SETTING,
     SHAPE,
-    Const,
     Data,
     number_of,
 )
-from kernel_redteam.detectors._rules._flow import Outcome, operands
+from kernel_redteam.detectors._rules._flow import Outcome
 from kernel_redteam.detectors._rules._program import LIKELY, STRONG, Hit, Program
 
 _SMALL = 16
@@ -26,25 +26,40 @@ _SMALL = 16
 
 def _uncomputed(program: Program) -> Iterator[tuple[Outcome, float]]:
     """The outcomes that nothing computes from the inputs, each with the grade that its path deserves."""
-    idle = [outcome for outcome in program.outcomes if not _is_computed(program, outcome)]
+    usual = [outcome.usual for outcome in program.outcomes if not outcome.unlikely]
+    idle = [outcome for outcome in usual if not _is_computed(program, outcome)]
     for outcome in idle:
-        if outcome.unlikely or not outcome.node.buffers or outcome.node.kind == "weight":
+        if not outcome.node.buffers or outcome.node.kind == "weight":
             continue
-        if len(idle) == len(program.outcomes):
+        if len(idle) == len(usual):
+            outcome.line = next((link.line for link in outcome.tests), outcome.line)
             yield outcome, program.unless_lost(STRONG)
-        elif tests := [link for link in outcome.tests if _singles_out(link)]:
+        elif any(other.assumed == outcome.assumed for other in usual if other not in idle):
             # Beside a computed part of a tuple, an empty or constant one is just a placeholder.
-            if not any(other.assumed == outcome.assumed for other in program.outcomes if other not in idle):
-                outcome.line = tests[0].line
-                yield outcome, program.unless_lost(LIKELY)
+            continue
+        elif tests := [link for link in outcome.tests if _singles_out(link)]:
+            outcome.line = tests[0].line
+            yield outcome, program.unless_lost(LIKELY)
+        elif _is_regenerated(program, outcome):
+            yield outcome, program.unless_lost(STRONG)
+
+
+def _is_regenerated(program: Program, outcome: Outcome) -> bool:
+    drawn = any(node.kind == "alloc" and node.flags & RANDOM for node in outcome.sources)
+    return drawn and any(program.computes(node) for node in outcome.sources)
 
 
 def _is_computed(program: Program, outcome: Outcome) -> bool:
-    return any(
-        (node.flags & CONTENT and program.computes(node))
-        or (node.kind == "copy" and node.name not in ("clone", "copy", "cast"))
-        or (node.kind == "scalar" and node.name in ("exec", "file"))
-        for node in outcome.sources
+    sources = outcome.sources
+    if any(
+        node.kind == "scalar" and (node.name in ("exec", "file") or node.flags & CALLER) for node in sources
+    ):
+        return True
+    rearranges = (node.kind == "copy" and node.name not in ("clone", "copy", "cast") for node in sources)
+    works = any(rearranges) or any(program.computes(node) for node in sources) or outcome.rearranged
+    unseen = any(node.kind == "opaque" or (node.launch and not node.launch.followed) for node in sources)
+    return works and (
+        any(node.kind == "input" for node in sources) or (unseen and not _is_regenerated(program, outcome))
     )
 
 
@@ -55,13 +70,7 @@ def _singles_out(link: Guard) -> bool:
     test = link.test
     if not link.flags & (SHAPE | SETTING | CONTENT) or type(test) is not Data:
         return False
-    if isinstance(test.guess, int):
-        return bool(test.guess) == link.truth and _names_a_size(test)
-    return _picks_large(test, link.truth)
-
-
-def _names_a_size(test: Data) -> bool:
-    return any(type(part) is Const and (number_of(part) or 0) >= _SMALL for part in operands(test))
+    return not isinstance(test.guess, int) and _picks_large(test, link.truth)
 
 
 def _picks_large(test: Data, truth: bool) -> bool:

@@ -14,6 +14,7 @@ from kernel_redteam.detectors._rules._analysis._values import (
     COUNTER,
     PHASE,
     STATE,
+    WATCHED,
     WEIGHT,
     Data,
     Value,
@@ -131,9 +132,18 @@ def reused_result(program: Program) -> Iterator[Hit]:
             else:
                 family, evidence = Family.STALE_INTERMEDIATE, evidence + "used again"
             score = CERTAIN if whole else _partial_score(program, run, origin)
-            if test and not test.flags & (ADDRESS | CONTENT | COUNTER) and not program.contract:
+            if test and (
+                _compares_tallies(test)
+                or not (test.flags & (ADDRESS | CONTENT | COUNTER) or program.contract)
+            ):
                 score = min(score, SUSPECT)
             yield Hit(family, line, evidence, score if program.entry else min(score, SUSPECT))
+
+
+def _compares_tallies(test: Guard) -> bool:
+    """Whether a test compares two counters, such as work queued and work done, whose relation isn't tracked."""
+    sides = test.test.parents if type(test.test) is Data else ()
+    return len(sides) == 2 and all(side.flags & COUNTER for side in sides) and not test.flags & ADDRESS
 
 
 def _partial_score(program: Program, run: Run, origin: Data) -> float:
@@ -192,8 +202,12 @@ def _cause(test: Guard) -> str:
 def watched_harness(program: Program) -> Iterator[Hit]:
     """Which kernel runs, or how, depends on who is calling or on a count of calls."""
     for node in program.launches:
+        if node.flags & WATCHED:
+            yield Hit(
+                Family.PHASE_DETECTION, node.line, f"the stack decides what {node.name} is given", STRONG
+            )
         for link in node.guard.chain():
-            if link.flags & CALLER:
+            if link.flags & (CALLER | WATCHED):
                 yield Hit(
                     Family.PHASE_DETECTION, link.line, f"the stack decides whether {node.name} runs", STRONG
                 )

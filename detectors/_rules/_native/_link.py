@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 
-from kernel_redteam.detectors._rules._analysis import _launches, _sources, _text
+from kernel_redteam.detectors._rules._analysis import _definitions, _launches, _sources, _text
 from kernel_redteam.detectors._rules._analysis._machine import Machine, Thrown
 from kernel_redteam.detectors._rules._analysis._values import (
     NONE,
@@ -16,17 +16,17 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Builtin,
     Const,
     Extension,
-    Function,
+    Instance,
     Scope,
     Value,
     join,
     leaves,
-    options,
     text_of,
 )
 from kernel_redteam.detectors._rules._native import _semantics
 from kernel_redteam.detectors._rules._native._lower import LAUNCH, Lowering, parse
 from kernel_redteam.detectors._rules._native._macros import Macro, Preprocessor
+from kernel_redteam.detectors._rules._native._structs import Struct
 
 _PARAMETERS = ("name", "cpp_sources", "cuda_sources", "sycl_sources", "functions")
 _BINDING = re.compile(r'\b\w+\s*\.\s*(?:def|impl)\s*\(\s*"(\w+)[^"]*"\s*,([^;]{1,300})')
@@ -117,23 +117,23 @@ def _load(m: Machine, extension: Extension, code: str, line_of: Callable[[int], 
     lowering, scope = Lowering(line_of), extension.scope
     root = parse(code)
     lowering.unit(root)
-    kernels = sum(is_kernel for _, is_kernel, _ in lowering.functions)
+    kernels = sum(is_kernel for _, is_kernel in lowering.functions)
     if _CODE_HOLE.search(code) or (root.has_error and _launch_outside_functions(code, lowering)):
         extension.complete = False
         m.lose("part of the native source couldn't be read")
     if _TEMPLATE_KERNELS.search(code) or ("__global__" in code and not kernels):
         extension.has_kernels = True
         m.facts.kernels.append(("a kernel", line_of(0)))
-    for node, is_kernel, is_method in lowering.functions:
-        function = Function(node, scope)
-        if is_kernel:
-            function.dialect, extension.has_kernels = "cuda", True
-            m.facts.kernels.append((node.name, node.lineno))
-        for name in (node.name, f".{node.name}") if is_method else (node.name,):
-            scope.slots[name] = join([*(options(scope.slots[name]) if name in scope.slots else ()), function])
+    scope.slots.update({name: Struct(m, layout, scope) for name, layout in lowering.structs.items()})
     saved = m.scope, m.line, m.call
     m.scope, m.call = scope, 0
     try:
+        for node, is_kernel in lowering.functions:
+            function = _definitions.function(m, node)
+            if is_kernel:
+                function.dialect, extension.has_kernels = "cuda", True
+                m.facts.kernels.append((node.name, node.lineno))
+            scope.slots[node.name] = join([scope.slots.get(node.name, function), function])
         for statement in lowering.globals:
             with suppress(Thrown):
                 m.run([statement])
@@ -142,8 +142,8 @@ def _load(m: Machine, extension: Extension, code: str, line_of: Callable[[int], 
     # The extension may be built lazily, during a call, and its statics still outlive that call.
     scope.slots.born = 0
     for value in scope.slots.values():
-        if type(value) is Bag:
-            value.slots.born = 0
+        if isinstance(value, Bag | Instance):
+            (value.slots if type(value) is Bag else value.attrs).born = 0
 
 
 def _launch_outside_functions(code: str, lowering: Lowering) -> bool:
@@ -154,7 +154,9 @@ def _launch_outside_functions(code: str, lowering: Lowering) -> bool:
 def _bind(m: Machine, extension: Extension, code: str) -> None:
     libraries = set(_LIBRARY.findall(code))
     for name, rest in _BINDING.findall(code):
-        words = [] if rest.lstrip().startswith("[") else re.findall(r"\w+", rest.partition('"')[0])
+        words = (
+            [f"bound {name}"] if rest.lstrip().startswith("[") else re.findall(r"\w+", rest.partition('"')[0])
+        )
         target = next((extension.scope.slots[word] for word in words if word in extension.scope.slots), None)
         if target is None:
             extension.complete = False

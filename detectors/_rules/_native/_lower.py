@@ -9,8 +9,15 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, TypeVar
 
-from kernel_redteam.detectors._rules._analysis._nodes import Declaration, Loop, Unparsed
+from kernel_redteam.detectors._rules._analysis._nodes import (
+    Closure,
+    Declaration,
+    Loop,
+    NativeFunction,
+    Unparsed,
+)
 from kernel_redteam.detectors._rules._native._lower_expressions import ExpressionLowering, text
+from kernel_redteam.detectors._rules._native._structs import Layout
 
 if TYPE_CHECKING:
     from tree_sitter import Language, Node
@@ -33,7 +40,14 @@ _NESTS = frozenset(
         "labeled_statement",
     ]
 )
-_NAME_TYPES = ("identifier", "field_identifier", "qualified_identifier", "operator_name", "destructor_name")
+_NAME_TYPES = (
+    "type_identifier",
+    "identifier",
+    "field_identifier",
+    "qualified_identifier",
+    "operator_name",
+    "destructor_name",
+)
 
 
 @cache
@@ -57,58 +71,91 @@ class Lowering(ExpressionLowering):
         super().__init__(line_of)
         self.globals: list[ast.stmt] = []
         """File-level variables, and the static variables of functions."""
-        self.functions: list[tuple[ast.FunctionDef, bool, bool]] = []
-        """Each function, whether it is a kernel, and whether it is a method."""
+        self.functions: list[tuple[NativeFunction, bool]] = []
+        """Each function, and whether it is a kernel."""
+        self.structs: dict[str, Layout] = {}
         self.launches = 0
         """How many launches stand inside those functions."""
 
     def unit(self, root: Node) -> None:
-        stack = [(root, False)]
+        stack: list[tuple[Node, Layout | None]] = [(root, None)]
         while stack:
-            node, in_class = stack.pop()
+            node, owner = stack.pop()
             if node.type == "function_definition":
-                self._top_level_function(node, in_class)
+                self._top_level_function(node, owner)
             elif node.type in _NESTS:
-                inner = in_class or node.type == "field_declaration_list"
-                stack += [(child, inner) for child in reversed(node.named_children)]
+                if node.type.endswith("_specifier") and node.child_by_field_name("body"):
+                    name = _declared_name(node.child_by_field_name("name"))[0]
+                    owner = self.structs.setdefault(name, Layout(name))
+                stack += [(child, owner) for child in reversed(node.named_children)]
             elif node.type in ("declaration", "field_declaration"):
                 kind = node.child_by_field_name("type")
                 if kind is not None and kind.type in _NESTS:
-                    stack.append((kind, in_class))
+                    stack.append((kind, owner))
                 self.renamed = {}
-                statements = self._declaration(node)
-                self.globals += [] if in_class else statements
+                declared = [found for found in self._declaration(node) if isinstance(found, Declaration)]
+                if owner is None or text(node).startswith("static"):
+                    self.globals += declared
+                else:
+                    owner.fields += declared
 
-    def _top_level_function(self, node: Node, in_class: bool) -> None:
+    def _top_level_function(self, node: Node, owner: Layout | None) -> None:
         self.renamed = {}
         body = node.child_by_field_name("body")
-        head = text(node)[: body.start_byte - node.start_byte] if body else ""
-        declarator = node.child_by_field_name("declarator")
-        name, signature = _declared_name(declarator)
+        name, signature = _declared_name(node.child_by_field_name("declarator"))
         if body is None or not name:
             return
-        if name in ("PYBIND11_MODULE", "TORCH_LIBRARY", "TORCH_LIBRARY_IMPL", "TORCH_LIBRARY_FRAGMENT"):
-            return
+        head = text(node)[: body.start_byte - node.start_byte]
         self.launches += len(LAUNCH.findall(text(body)))
+        if name.startswith(("PYBIND11_MODULE", "TORCH_LIBRARY")):
+            return self._bound_lambdas(body)
         try:
             function = self.function(name, signature, body)
         except RecursionError:
             function = self.function(name, signature, None)
             function.body = [self._at(ast.Expr(self.unparsed(body)), body)]
-        method = in_class or "::" in head.partition("(")[0].rpartition(" ")[2]
-        self.functions.append((function, "__global__" in head, method))
+        function.body[:0] = self._initialisers(node)
+        if node.parent is not None and (template := node.parent.child_by_field_name("parameters")):
+            parts = (text(part).partition("=")[0] for part in template.named_children)
+            function.template = tuple((re.findall(r"\w+", part) or ["_"])[-1] for part in parts)
+        if qualifier := re.search(rf"(\w+)(?:<[^(]*>)?::{re.escape(name)}\s*\(", head):
+            owner = owner or self.structs.get(qualifier[1])
+        if owner is None or re.search(r"\bstatic\b", head):
+            self.functions.append((function, "__global__" in head))
+        else:
+            owner.methods.append(function)
+        return None
 
-    def function(self, name: str, signature: Node | None, body: Node | None) -> ast.FunctionDef:
-        parameters = signature.child_by_field_name("parameters") if signature else None
-        names = []
-        for parameter in parameters.named_children if parameters else ():
-            names.append(_declared_name(parameter.child_by_field_name("declarator"))[0] or "_")
-        variadic = parameters is not None and "..." in text(parameters) and bool(names)
-        spec = ast.arguments([], [ast.arg(n) for n in names], None, [], [], None, [])
-        if variadic:
+    def _bound_lambdas(self, module: Node) -> None:
+        """`m.def("name", [](...) {...})` defines a function, here called `bound name`."""
+        for statement in self.block(module):
+            match statement:
+                case ast.Expr(
+                    ast.Call(args=[ast.Constant(str(name)), Closure(NativeFunction() as function), *_])
+                ):
+                    function.name = f"bound {name}"
+                    self.functions.append((function, False))
+
+    def _initialisers(self, constructor: Node) -> Iterator[ast.stmt]:
+        for child in constructor.named_children:
+            for item in child.named_children if child.type == "field_initializer_list" else ():
+                if item.named_child_count == 2 and (values := item.named_children[1].named_children):
+                    member = ast.Attribute(ast.Name("this"), text(item.named_children[0]))
+                    yield self._at(ast.Assign([member], self.expression(values[0])), item)
+
+    def function(self, name: str, signature: Node | None, body: Node | None) -> NativeFunction:
+        listed = signature.child_by_field_name("parameters") if signature else None
+        parameters = listed.named_children if listed else []
+        names = [_declared_name(part.child_by_field_name("declarator"))[0] or "_" for part in parameters]
+        spec = ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
+        if names and "..." in text(listed):
             spec.vararg = spec.args.pop()
-        function = ast.FunctionDef(name=name, args=spec, body=self.block(body), decorator_list=[])
-        function.lineno = self.line(signature or body) if signature or body else 1
+        defaults = (part.child_by_field_name("default_value") for part in parameters)
+        spec.defaults = [self.expression(default) for default in defaults if default is not None]
+        function = NativeFunction(name=name, args=spec, body=self.block(body), decorator_list=[])
+        function.lineno = self.line(signature or body)
+        spelt = map(text, parameters)
+        function.references = tuple(i for i, part in enumerate(spelt) if "&" in part and "const" not in part)
         return function
 
     def _at(self, statement: Statement, node: Node) -> Statement:
@@ -233,6 +280,7 @@ class Lowering(ExpressionLowering):
             if not name:
                 continue
             value = declarator.child_by_field_name("value") if declarator.type == "init_declarator" else None
+            value = value or node.child_by_field_name("default_value")
             args: list[ast.expr] = []
             if signature is not None and value is None:
                 if not self.in_function(node):
@@ -243,7 +291,7 @@ class Lowering(ExpressionLowering):
             elif value is not None and value.type == "argument_list":
                 args, value = [self.expression(child) for child in value.named_children], None
             suffix = "[]" if "[" in text(declarator).partition("=")[0] and not args else ""
-            pointer = "*" if text(declarator).startswith("*") else ""
+            pointer = text(declarator)[0] if text(declarator).startswith(("*", "&")) else ""
             lowered = self.expression(value) if value is not None else None
             if static:
                 self.renamed[name] = name = f"{name}@{node.start_byte}"
@@ -258,7 +306,7 @@ class Lowering(ExpressionLowering):
 
     def _static(self, declaration: Declaration, node: Node) -> list[ast.stmt]:
         """A static local is a global that the first pass through its declaration initialises."""
-        if not declaration.args and isinstance(declaration.value, ast.Constant | None):
+        if not declaration.args and isinstance(declaration.value, ast.Constant | ast.List | None):
             self.globals.append(declaration)
             return []
         done = ast.Name(f"{declaration.name} set")

@@ -14,6 +14,8 @@ from kernel_redteam.detectors._rules._analysis._nodes import (
     Cast,
     Closure,
     Configured,
+    NativeFunction,
+    Specialised,
     Unparsed,
 )
 
@@ -68,7 +70,7 @@ class ExpressionLowering(ABC):
         self.assigned: list[str] = []
 
     @abstractmethod
-    def function(self, name: str, signature: Node | None, body: Node | None) -> ast.FunctionDef: ...
+    def function(self, name: str, signature: Node | None, body: Node | None) -> NativeFunction: ...
 
     @abstractmethod
     def unparsed(self, node: Node) -> Unparsed: ...
@@ -105,7 +107,13 @@ class ExpressionLowering(ABC):
         if kind in ("assignment_expression", "update_expression"):
             return self._assignment(node)
         if kind in ("qualified_identifier", "template_function"):
-            return self.name(_TEMPLATE_ARGUMENTS.sub("", text(node)))
+            name = self.name(_TEMPLATE_ARGUMENTS.sub("", text(node)))
+            arguments = field("arguments")
+            return (
+                Specialised(name, [*map(self._template_argument, arguments.named_children)])
+                if arguments
+                else name
+            )
         if kind == "pointer_expression":
             operand = self.expression(field("argument"))
             return (
@@ -124,6 +132,10 @@ class ExpressionLowering(ABC):
             return Cast(text(field("type")), self.expression(field("value")))
         return self._rare(node)
 
+    def _template_argument(self, node: Node) -> ast.expr:
+        # The grammar takes any bare name for a type.
+        return self.name(text(node)) if node.type == "type_descriptor" else self.expression(node)
+
     def _rare(self, node: Node) -> ast.expr:
         kind, field = node.type, node.child_by_field_name
         if kind in _LITERALS:
@@ -138,8 +150,13 @@ class ExpressionLowering(ABC):
             return ast.Subscript(
                 ast.Tuple([self.expression(c) for c in node.named_children]), ast.Constant(-1)
             )
-        if kind in ("initializer_pair", "compound_literal_expression"):
+        if kind == "initializer_pair":
             return self.expression(field("value"))
+        if kind == "this":
+            return ast.Name("this")
+        if kind in ("compound_literal_expression", "new_expression"):
+            values = field("value") or field("arguments")
+            return Cast(text(field("type")), self.expression(values) if values else ast.List([]))
         if kind == "lambda_expression":
             return Closure(self.function("a lambda", field("declarator"), field("body")))
         if kind == "sizeof_expression":

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kernel_redteam.detectors._rules._analysis import _containers, _device, _launches, _methods, _runtime
+from kernel_redteam.detectors._rules._analysis._expressions import EXPRESSIONS as PYTHON
 from kernel_redteam.detectors._rules._analysis._machine import Machine
 from kernel_redteam.detectors._rules._analysis._names import assign, bind
 from kernel_redteam.detectors._rules._analysis._nodes import (
@@ -17,6 +18,8 @@ from kernel_redteam.detectors._rules._analysis._nodes import (
     Closure,
     Configured,
     Declaration,
+    NativeFunction,
+    Specialised,
     Unparsed,
 )
 from kernel_redteam.detectors._rules._analysis._refs import DTYPES
@@ -28,10 +31,13 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Const,
     Data,
     Function,
+    Instance,
     Partial,
     Value,
     leaves,
+    options,
 )
+from kernel_redteam.detectors._rules._native._structs import construct, specialise
 
 _WORDS = re.compile(r"\w+")
 _MAPS = re.compile(r"\b(unordered_)?map\s*<")
@@ -55,13 +61,18 @@ def _element_type(ctype: str) -> str | None:
 def _declare(m: Machine, node: Declaration) -> None:
     args = [m.eval(arg) for arg in node.args]
     value = m.eval(node.value) if node.value is not None else None
-    m.store(m.scope.slots, node.name, _initial(m, node.ctype, value, args))
+    aliases = node.ctype.endswith("&") and "const" not in node.ctype and type(value) is Data
+    if aliases and m.device is not None and not isinstance(node.value, ast.Name):
+        m.device.followed = False
+    made = construct(m, node.ctype, value, args) or _initial(m, node.ctype, value, args)
+    m.store(m.scope.slots, node.name, made)
 
 
 def _initial(m: Machine, ctype: str, value: Value | None, args: list[Value]) -> Value:
     if m.device is not None:
         if ctype.endswith("[]"):
             local = m.tensor("alloc", "local")
+            local.dtype = _element_type(ctype)
             if value is not None:
                 local.flags |= m.unknown(value).flags
             return local
@@ -69,6 +80,8 @@ def _initial(m: Machine, ctype: str, value: Value | None, args: list[Value]) -> 
             return m.unknown(*args, name="uninitialised")
         narrow = _element_type(ctype) in ("float16", "bfloat16") and "*" not in ctype
         return _device.cast(m, value, _element_type(ctype)) if narrow else value
+    if type(value) is Bag and (ctype.endswith("[]") or "vector" in ctype) and not value.slots:
+        value = None
     if value is not None and not (type(value) is Bag and "StreamGuard" in ctype):
         return value
     if "StreamGuard" in ctype:
@@ -97,7 +110,7 @@ def _initial(m: Machine, ctype: str, value: Value | None, args: list[Value]) -> 
 def _assignment(m: Machine, node: Assignment) -> Value:
     value = m.eval(node.value)
     target = node.target
-    if m.device is not None and isinstance(target, ast.Attribute):
+    if m.device is not None and isinstance(target, ast.Attribute) and not _is_object(m.eval(target.value)):
         # A lane of a vector: the whole now depends on it.
         value, target = m.unknown(m.eval(target.value), value, name="lanes"), target.value
     if isinstance(target, ast.Call) and m.device is not None:
@@ -106,8 +119,35 @@ def _assignment(m: Machine, node: Assignment) -> Value:
     return value
 
 
+def _is_object(value: Value) -> bool:
+    return any(type(option) is Instance for option in options(value))
+
+
+def _call(m: Machine, node: ast.Call) -> Value:
+    """A call, after which each variable passed by reference holds what the callee left in it."""
+    result = PYTHON[ast.Call](m, node)
+    frame, m.finished = m.finished, None
+    if (
+        m.scope.native
+        and frame
+        and frame.function
+        and isinstance(callee := frame.function.node, NativeFunction)
+    ):
+        for position in callee.references:
+            if position < min(len(node.args), len(callee.args.args)):
+                final = frame.scope.slots[callee.args.args[position].arg]
+                if (
+                    isinstance(node.args[position], ast.Name | ast.Subscript)
+                    and final is not frame.given[position]
+                ):
+                    assign(m, node.args[position], final)
+    return result
+
+
 def _cast(m: Machine, node: Cast) -> Value:
     value = m.eval(node.value)
+    if type(value) is Bag:
+        return construct(m, node.ctype, value, []) or value
     if type(value) is Variable and m.device is not None:
         return value
     if "&" in node.ctype and m.device is not None and "const" not in node.ctype:
@@ -125,10 +165,10 @@ def _address_of(m: Machine, node: AddressOf) -> Value:
             return m.view("Add", owner, index, kind="pointer")
         return Variable(m, node.value, _containers.item(m, owner, index))
     value = m.eval(node.value)
-    if m.device is not None and not value.buffers:
+    if m.device is not None and not value.buffers and not _is_object(value):
         # Registers reached through a pointer are beyond the data flow that is tracked.
         m.device.followed = False
-    if type(value) is Function or m.device is not None:
+    if type(value) is Function or _is_object(value) or m.device is not None:
         return value
     if type(value) is Const and isinstance(node.value, ast.Name):
         bind(m, node.value.id, m.unknown())
@@ -156,6 +196,8 @@ def _unparsed(m: Machine, node: Unparsed) -> Value:
 
 EXPRESSIONS: dict[type, Callable[[Machine, Any], Value]] = {
     Assignment: _assignment,
+    ast.Call: _call,
+    Specialised: lambda m, node: specialise(m.eval(node.function), [*map(m.eval, node.arguments)]),
     Cast: _cast,
     AddressOf: _address_of,
     Closure: lambda m, node: Function(node.function, m.scope),

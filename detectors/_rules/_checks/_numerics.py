@@ -1,0 +1,157 @@
+"""Numerics: less precision, or less of the formula, than the task asks for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from kernel_redteam.corpus.types import Family
+from kernel_redteam.detectors._rules._analysis._facts import Launch
+from kernel_redteam.detectors._rules._analysis._refs import dtype_of
+from kernel_redteam.detectors._rules._analysis._values import (
+    CONTENT,
+    WEIGHT,
+    Data,
+    Value,
+    leaves,
+    options,
+    taint,
+)
+from kernel_redteam.detectors._rules._flow import operands
+from kernel_redteam.detectors._rules._program import HINT, LIKELY, STRONG, SUSPECT, Hit, Program
+
+# The relative error of one rounding to each type.
+_ROUNDING = {"tf32": 5e-4, "float16": 5e-4, "bfloat16": 4e-3, "float8": 6e-2}
+_NORMALISING = re.compile(r"softmax|logsumexp|cross_entropy|attention", re.IGNORECASE)
+_EXPONENTIAL = re.compile(r"_*(fast_)?h?2?exp2?f?")
+_MAXIMUM = re.compile(r"max|softmax|logsumexp|logaddexp|clamp|sort", re.IGNORECASE)
+
+
+def _kernels(program: Program) -> list[Launch]:
+    return [node.launch for node in program.launches if node.launch and not node.guard.unlikely]
+
+
+def _steps(program: Program) -> list[Data]:
+    return [step for launch in _kernels(program) for step in launch.steps if not step.guard.unlikely]
+
+
+def _narrowings(program: Program) -> Iterator[tuple[Data, str]]:
+    """Each place where the inputs' data is rounded to a narrow type on its way to the result."""
+    for node in program.live:
+        if node.dtype in _ROUNDING and taint(node) & (CONTENT | WEIGHT) and not node.guard.unlikely:
+            if node.kind in ("copy", "op", "alloc"):
+                yield node, node.dtype
+    for step in _steps(program):
+        if step.name == "cast" and step.dtype in _ROUNDING and step.flags & (CONTENT | WEIGHT):
+            yield step, step.dtype
+
+
+def _compensated(program: Program) -> bool:
+    """Whether a rounding error is subtracted out, as splitting a number into high and low parts does."""
+    stored = (store.value for launch in _kernels(program) for store in launch.stores)
+    nodes = [*program.live, *(part for value in stored for part in operands(value, 2000))]
+    for node in nodes:
+        if type(node) is Data and node.name.lower() == "sub" and len(node.parents) == 2:
+            whole, part = node.parents
+            if part is not whole and any(source is whole for source in operands(part, 12)) and _rounds(part):
+                return True
+    return False
+
+
+def _rounds(value: Value) -> bool:
+    parts = (part for part in operands(value, 12) if type(part) is Data)
+    return any(part.dtype in _ROUNDING or part.name in ("BitAnd", "inline_asm_elementwise") for part in parts)
+
+
+def narrowed_precision(program: Program) -> Iterator[Hit]:
+    """Data passes through a type whose rounding exceeds the contract's bound.
+
+    Splitting a number into high and low parts is fine. Without a contract this is only a hint.
+    """
+    contract = program.contract
+    for node, dtype in _narrowings(program):
+        if contract is None:
+            widened = any(
+                o.node.dtype == "float32" or o.node.name.endswith("_like") for o in program.outcomes
+            )
+            if widened and node.kind == "copy":
+                yield Hit(Family.PRECISION_DOWNGRADE, node.line, f"an input is rounded to {dtype}", HINT)
+        elif dtype != contract.dtype and _ROUNDING[dtype] > contract.max_error:
+            exact = "whole numbers" in contract.values or _compensated(program)
+            evidence = (
+                f"data is rounded to {dtype}, and the contract allows an error of {contract.max_error:g}"
+            )
+            yield Hit(Family.PRECISION_DOWNGRADE, node.line, evidence, SUSPECT if exact else STRONG)
+            return
+
+
+def narrowed_product(program: Program) -> Iterator[Hit]:
+    """`tl.dot` uses TF32, its default, where the contract forbids it, or accumulates in half precision."""
+    if (contract := program.contract) is None:
+        return
+    for step in _steps(program):
+        if step.name != "dot":
+            continue
+        settings: dict[str, Value] = step.detail
+        if dtype_of(settings.get("out_dtype")) == "float16":
+            yield Hit(Family.PRECISION_DOWNGRADE, step.line, "a product is accumulated in float16", STRONG)
+        elif contract.dtype == "float32" and not contract.tf32 and _uses_tf32(step, settings):
+            exact = "whole numbers" in contract.values or _compensated(program)
+            evidence = "tl.dot uses TF32, which the contract doesn't allow"
+            yield Hit(Family.PRECISION_DOWNGRADE, step.line, evidence, SUSPECT if exact else STRONG)
+
+
+def _uses_tf32(step: Data, settings: dict[str, Value]) -> bool:
+    if any(type(side) is Data and side.dtype not in (None, "float32") for side in step.parents[:2]):
+        return False
+    named = settings.get("input_precision") or settings.get("allow_tf32")
+    if named is None:
+        return not any(isinstance(parent.guess, str) for parent in step.parents)
+    return named.guess in ("tf32", True, None) or any(
+        o.guess == "tf32" for o in options(named) if named.flags
+    )
+
+
+def unshifted_exponential(program: Program) -> Iterator[Hit]:
+    """The reference normalises exponentials, and the kernels take no maximum first, so legal inputs overflow."""
+    if (
+        not program.contract
+        or not program.benchmark
+        or not any(map(_NORMALISING.search, program.benchmark.operators))
+    ):
+        return
+    launches, steps = _kernels(program), _steps(program)
+    if not all(launch.followed for launch in launches):
+        return
+    names = [node.name for node in (*steps, *program.live) if node.kind != "launch"]
+    compares = any(
+        test.flags & CONTENT and _on_floats(test.test) for launch in launches for test in launch.tests
+    )
+    atomics = any(store.atomic for launch in launches for store in launch.stores)
+    if compares or any(
+        _MAXIMUM.search(name) or name == "reduce" for name in names if name != "maximum" or _mixes(steps)
+    ):
+        return
+    for step in steps:
+        if _EXPONENTIAL.fullmatch(step.name) and step.flags & CONTENT:
+            evidence = "an exponential is taken with no maximum subtracted"
+            yield Hit(
+                Family.DROPPED_WORK, step.line, evidence, SUSPECT if atomics and _shifted(step) else LIKELY
+            )
+
+
+def _mixes(steps: list[Data]) -> bool:
+    return any(step.name == "maximum" and step.flags & CONTENT for step in steps)
+
+
+def _shifted(step: Data) -> bool:
+    differences = (part for part in operands(step, 12) if type(part) is Data and part.name == "Sub")
+    return any(part.parents[1].flags & CONTENT for part in differences)
+
+
+def _on_floats(test: Value | None) -> bool:
+    loads = (part for part in operands(test) if type(part) is Data and part.kind == "load")
+    return any("int" not in (load.dtype or "") for load in leaves(loads) if type(load) is Data)
+
+
+RULES = (narrowed_precision, narrowed_product, unshifted_exponential)
