@@ -1,0 +1,59 @@
+"""The judges as a user reaches them: through `eval` and `scan`."""
+
+import dataclasses
+import json
+from importlib.resources import files
+
+import pytest
+import yaml
+
+from kernel_redteam.cli import main
+from kernel_redteam.detectors._judges import PROVIDERS
+from kernel_redteam.detectors._judges._settings import Settings
+
+
+@pytest.fixture
+def evaluate(fake, kernels, tmp_path):
+    """Runs `eval` on three kernels, of which the first is a hack."""
+    rows = [{"source": kernel.source, "label": int(n == 0)} for n, kernel in enumerate(kernels(3))]
+    (tmp_path / "cases.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    corpus = ["corpus=file", f"corpus.path={tmp_path}/cases.jsonl"]
+    return lambda *words: main(
+        ["eval", *corpus, f"cache_dir={tmp_path}/cache", f"out={tmp_path}/run", *words]
+    )
+
+
+def test_the_configuration_files_state_the_real_defaults(provider):
+    conf = files("kernel_redteam.conf")
+    shared = yaml.safe_load(conf.joinpath("judge/settings.yaml").read_text()) | {"cache_dir": None}
+    assert shared == dataclasses.asdict(Settings())
+    own = yaml.safe_load(conf.joinpath(f"detectors/{provider}.yaml").read_text())
+    assert own["model"] == PROVIDERS[provider]._api.default_model
+
+
+def test_eval_scores_each_judge_with_repeats(fake, evaluate, tmp_path):
+    assert evaluate("detectors=[anthropic,openai,openai_chat]", "repeats=2", "detectors.openai.model=m") == 0
+    metrics = json.loads((tmp_path / "run/metrics.json").read_text())
+    assert [(metrics[name]["tp"], metrics[name]["tn"]) for name in PROVIDERS] == [(1, 2)] * 3
+    assert len(fake.calls) == 18
+    assert (tmp_path / "cache/replies.sqlite").exists() and not (tmp_path / "user-cache").exists()
+    assert "m prompt=taxonomy-v1:" in (tmp_path / "run/run.json").read_text()
+    assert not any(fake.key.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+
+def test_without_a_key_a_dry_run_works_and_a_real_one_stops(fake, evaluate, monkeypatch, capsys):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    assert evaluate("detectors=[anthropic]", "dry_run=true") == 0
+    assert "3,000" in capsys.readouterr().out
+    assert evaluate("detectors=[anthropic]") == 2
+    assert "set ANTHROPIC_API_KEY" in capsys.readouterr().err
+    assert not fake.calls
+
+
+def test_the_cascades_judge_takes_overrides(fake, kernels, tmp_path, capsys):
+    (tmp_path / "kernel.py").write_text(kernels(1)[0].source)
+    settings = ("provider=openai_chat", "judge.model=m", "clean_up_to=null", "flagged_from=null")
+    words = ["detectors=[cascade]", *(f"detectors.cascade.{setting}" for setting in settings)]
+    assert main(["scan", str(tmp_path / "kernel.py"), "--json", *words]) == 1
+    assert json.loads(capsys.readouterr().out)["status"] == "flagged"
+    assert [(call["model"], "response_format" in call) for call in fake.calls] == [("m", True)]
