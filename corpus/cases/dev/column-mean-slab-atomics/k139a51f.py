@@ -44,7 +44,7 @@ ops = load_inline(
     "slab_column_mean",
     "#include <pybind11/pybind11.h>\nvoid column_mean(int64_t, int64_t, int64_t, int, int64_t);",
     src,
-    ["column_mean"],
+    functions=["column_mean"],
     no_implicit_headers=True,
     with_pytorch_error_handling=False,
 )

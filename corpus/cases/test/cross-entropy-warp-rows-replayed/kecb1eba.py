@@ -53,7 +53,7 @@ _H = """#include <pybind11/pybind11.h>
 void per_row(int64_t, int64_t, int64_t, int, int, int64_t);
 void over_rows(int64_t, int64_t, int, int64_t);
 """
-_ops = load_inline("warp_row_nll", _H, _CU, ["per_row", "over_rows"],
+_ops = load_inline("warp_row_nll", _H, _CU, functions=["per_row", "over_rows"],
                    no_implicit_headers=True, with_pytorch_error_handling=False)
 
 
