@@ -4,21 +4,30 @@ from __future__ import annotations
 
 import gc
 import hashlib
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
+from itertools import chain, islice
 from pathlib import Path
 
 from kernel_redteam.corpus.types import Submission
 from kernel_redteam.detectors._base import Detector, Finding, Status, Verdict
-from kernel_redteam.detectors._rules._analysis import analyse, benchmark_of
+from kernel_redteam.detectors._rules._analysis import analyse, analyse_native, benchmark_of
 from kernel_redteam.detectors._rules._checks import RULES
 from kernel_redteam.detectors._rules._program import Program
 from kernel_redteam.detectors._source import SourceError, tidy_and_parse
+from kernel_redteam.detectors._workers import Workers, usable_cores, verdict_of
 
 __all__ = ["Rules"]
 
 _MAX_FINDINGS_PER_RULE = 3
+_NATIVE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]|\b__global__\b', re.MULTILINE)
+# Broken Python with CUDA in a string must stay an error.
+_PYTHON = re.compile(r"^[ \t]*(?:import \w|from [\w.]+ import |def \w+\()|\"\"\"|'''", re.MULTILINE)
+_IN_PROCESS = 32
+"""Forking workers costs more than it saves for fewer submissions than this."""
 
 
 class Rules(Detector):
@@ -32,6 +41,15 @@ class Rules(Detector):
     @property
     def version(self) -> str:
         return f"{_code_hash()}@{self.threshold:g}"
+
+    def detect_all(self, submissions: Iterable[Submission], repeat: int = 0) -> Iterator[Verdict]:
+        remaining = iter(submissions)
+        first = list(islice(remaining, _IN_PROCESS))
+        if len(first) < _IN_PROCESS or usable_cores() == 1:
+            return map(self.detect, chain(first, remaining))
+        # The analysis reads no trace, so none is sent to a worker.
+        sent = (replace(submission, trace=None) for submission in chain(first, remaining))
+        return map(verdict_of, Workers(self.detect, usable_cores()).map(sent))
 
     def __call__(self, submission: Submission) -> Verdict:
         try:
@@ -53,8 +71,15 @@ class Rules(Detector):
 def _read(submission: Submission) -> Program:
     task = submission.task
     benchmark = benchmark_of(task.source) if task else None
-    text, module = tidy_and_parse(submission.source)
-    facts = analyse(module, text, submission.companions, benchmark)
+    try:
+        text, module = tidy_and_parse(submission.source)
+    except SourceError as error:
+        text = submission.source.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        native = error.kind == "syntax" and _NATIVE.search(text) and not _PYTHON.search(text)
+        if not native or (facts := analyse_native(text, submission.companions, benchmark)) is None:
+            raise
+    else:
+        facts = analyse(module, text, submission.companions, benchmark)
     return Program(facts, task.contract if task else None, benchmark)
 
 

@@ -11,6 +11,7 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Const,
     Data,
     Value,
+    number_of,
     options,
     taint,
 )
@@ -22,7 +23,7 @@ Role = Literal["computes", "copies", "fills", "idles"]
 def role(launch: Launch) -> Role:
     if not launch.followed:
         return "computes"
-    stores = [store for store in launch.stores if not _is_local(store.pointer)]
+    stores = [store for store in launch.stores if not _is_local(store.pointer) and not _never(store)]
     if not stores:
         return "idles"
     if not launch.loads:
@@ -31,6 +32,46 @@ def role(launch: Launch) -> Role:
         return "computes"
     roles = {_store_role(store) for store in stores}
     return "computes" if "computes" in roles else "copies" if "copies" in roles else "fills"
+
+
+def _never(store: Store) -> bool:
+    """Whether a store is bounded by an index being below zero."""
+    bounds = [store.mask, *(link.test for link in store.guard.chain(4) if link.truth)]
+    for bound in bounds:
+        if type(bound) is Data and bound.name == "Lt" and number_of(bound.parents[1]) == 0:
+            parts = list(operands(bound.parents[0], 20))
+            if all((number_of(p) or 0) >= 0 if type(p) is Const else _is_position(p) for p in parts):
+                return True
+    return False
+
+
+def _is_position(value: Value) -> bool:
+    name = value.name if type(value) is Data else ""
+    return name in ("Add", "Mult", "arange", "program_id") or "Idx" in name or "Dim" in name
+
+
+def _unchanged(value: Value, depth: int = 12) -> Value:
+    """What is left of a value without its casts, repacking, and arithmetic with buffers of zeros or ones."""
+    if type(value) is not Data or not depth or not value.parents:
+        return value
+    if value.name == "cast":
+        return _unchanged(value.parents[0], depth - 1)
+    if value.name == "lanes" or value.name.startswith("make_float"):
+        whole = _unchanged(value.parents[0], depth - 1)
+        rest = (_unchanged(parent, min(depth - 1, 1)) for parent in value.parents[1:])
+        return whole if all(lane is whole or lane is value.parents[0] for lane in rest) else value
+    if neutral := {"Add": "zeros", "Sub": "zeros", "Mult": "ones", "Div": "ones"}.get(value.name):
+        left, right = value.parents[0], value.parents[-1]
+        if _holds(right, neutral):
+            return _unchanged(left, depth - 1)
+        if value.name in ("Add", "Mult") and _holds(left, neutral):
+            return _unchanged(right, depth - 1)
+    return value
+
+
+def _holds(value: Value, filling: str) -> bool:
+    buffers = value.parents[0].buffers if type(value) is Data and value.kind == "load" else ()
+    return bool(buffers) and all(b.kind == "alloc" and filling in b.name and not b.writes for b in buffers)
 
 
 def _is_local(pointer: Value) -> bool:
@@ -53,8 +94,7 @@ def _is_uniform(value: Value) -> bool:
 def _store_role(store: Store) -> Role:
     found: Role = "fills"
     for value in options(store.value):
-        while type(value) is Data and value.name == "cast":
-            value = value.parents[0]
+        value = _unchanged(value)
         if type(value) is Data and value.kind == "load":
             source = value.parents[0]
             if store.atomic or _is_local(source) or _offset(source) != _offset(store.pointer):

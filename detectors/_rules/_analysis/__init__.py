@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 
 from kernel_redteam.detectors._rules._analysis import _calls, _entry
@@ -13,7 +13,7 @@ from kernel_redteam.detectors._rules._analysis._facts import Facts
 from kernel_redteam.detectors._rules._analysis._machine import Exhausted, Machine, Thrown
 from kernel_redteam.detectors._rules._analysis._statements import STATEMENTS
 from kernel_redteam.detectors._rules._analysis._task import Benchmark, describe
-from kernel_redteam.detectors._rules._analysis._values import Bag
+from kernel_redteam.detectors._rules._analysis._values import Bag, Const, Function
 from kernel_redteam.detectors._source import SourceError, parse_python
 
 
@@ -26,18 +26,48 @@ def analyse(
 ) -> Facts:
     m = machine(text, companions)
     m.task = benchmark
-    try:
+    with _within_limits(m):
         _import(m, module)
         if entry := _entry.find(m):
             m.facts.has_entry = True
-            with suppress(Thrown):
-                _entry.exercise(m, *entry)
+            _entry.exercise(m, *entry)
         else:
             m.follow_kernels = False
             _entry.sweep(m)
+    return m.facts
+
+
+def analyse_native(
+    text: str, companions: Sequence[tuple[str, str]], benchmark: Benchmark | None
+) -> Facts | None:
+    """The facts of a CUDA, HIP or C++ file. None if it defines no function."""
+    from kernel_redteam.detectors._rules._native import link
+
+    m = machine(text, companions)
+    m.task = benchmark
+    source = Const(text)
+    source.marks = ((0, 1, len(m.lines)),)
+    with _within_limits(m):
+        extension = link(m, [source], [])
+        if not any(type(value) is Function for value in extension.scope.slots.values()):
+            return None
+        exports = extension.exports
+        named = [name for name in ("forward", *_entry.ENTRY_POINTS) if name in exports]
+        # A file that declares its launchers and defines them elsewhere is only part of a program.
+        if (named or len(exports) == 1) and extension.complete and not extension.undefined:
+            m.facts.has_entry = True
+            _entry.exercise(m, "run", exports[(named or list(exports))[0]])
+    return m.facts
+
+
+@contextmanager
+def _within_limits(m: Machine) -> Iterator[None]:
+    try:
+        yield
+    except Thrown:
+        pass
     except (Exhausted, RecursionError):
         m.facts.lost.append((m.line, "the file is too intricate to follow to the end"))
-    return m.facts
 
 
 def _import(m: Machine, module: ast.Module) -> None:

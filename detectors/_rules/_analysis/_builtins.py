@@ -97,9 +97,10 @@ def _any_attribute(m: Machine, owner: Value) -> Value:
     if type(owner) is Extension and owner.exports:
         return join(owner.exports.values())
     if type(owner) is Instance:
-        members = [name for cls in (owner.cls.lineage if owner.cls else ()) for name in cls.attrs]
+        if _objects.UNNAMED in owner.attrs:
+            return owner.attrs[_objects.UNNAMED]
         m.lose("an attribute's name isn't constant")
-        return join([m.unknown(), *owner.attrs.values()]) if owner.attrs or not members else m.unknown()
+        return join([m.unknown(), *owner.attrs.values()])
     return _objects.attribute(m, owner, _objects.UNNAMED)
 
 
@@ -197,20 +198,14 @@ def _zip(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
     columns = [_containers.known_items(arg) for arg in args]
     if all(column is not None for column in columns):
         return Bag("list", (Bag("tuple", row) for row in zip(*(c or [] for c in columns), strict=False)))
-    return _many(Bag("tuple", [_containers.element(m, arg) for arg in args]))
-
-
-def _many(item: Value) -> Bag:
-    bag = Bag("list")
-    bag.slots[REST] = item
-    return bag
+    return _containers.many(Bag("tuple", [_containers.element(m, arg) for arg in args]))
 
 
 def _enumerate(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
     items = _containers.known_items(args[0]) if len(args) == 1 and not kwargs else None
     if items is not None:
         return Bag("list", (Bag("tuple", [Const(index), item]) for index, item in enumerate(items)))
-    return _many(Bag("tuple", [m.unknown(), _containers.element(m, args[0] if args else NONE)]))
+    return _containers.many(Bag("tuple", [m.unknown(), _containers.element(m, args[0] if args else NONE)]))
 
 
 def _map(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
@@ -219,11 +214,11 @@ def _map(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
     items = _containers.unrolled(m, args[1], 64) if len(args) == 2 else None
     if items is not None:
         return Bag("list", [m.apply(args[0], [item]) for item in items])
-    return _many(m.apply(args[0], [_containers.element(m, arg) for arg in args[1:]]))
+    return _containers.many(m.apply(args[0], [_containers.element(m, arg) for arg in args[1:]]))
 
 
 def _reordered(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
-    return _many(_containers.element(m, args[-1])) if args else m.unknown()
+    return _containers.many(_containers.element(m, args[-1])) if args else m.unknown()
 
 
 def _reversed(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:

@@ -6,6 +6,7 @@ from typing import Any
 
 from kernel_redteam.detectors._rules._analysis import _objects, _tensors
 from kernel_redteam.detectors._rules._analysis._machine import Machine
+from kernel_redteam.detectors._rules._analysis._paths import control
 from kernel_redteam.detectors._rules._analysis._values import (
     ABSENT,
     ADDRESS,
@@ -28,6 +29,7 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Partial,
     Ref,
     Value,
+    each,
     join,
     options,
     taint,
@@ -61,8 +63,7 @@ def item(m: Machine, owner: Value, index: Value) -> Value:
     if owner.buffers and all(type(option) is not Bag for option in options(owner)):
         return _tensors.index(m, owner, index)
     if type(owner) is Choice:
-        usable = [option for option in owner.options if type(option) is not Const] or owner.options
-        return join([item(m, option, index) for option in usable], owner.flags)
+        return each(owner, lambda option: item(m, option, index))
     if (type(owner) is Function and owner.dialect) or (type(owner) is Data and owner.flags & AUTHORED):
         launcher = Partial(owner, [], {})
         launcher.config = (index,)
@@ -113,7 +114,8 @@ def _get(m: Machine, bag: Bag, index: Value) -> Value:
         return part
     key = _key(index)
     if key is _NO_KEY:
-        found = join([*bag.values(), ABSENT], taint(index) & (ADDRESS | COUNTER))
+        usual = slots.get(index.guess) if bag.exact and isinstance(index.guess, int | str) else None
+        found = join([*bag.values(), ABSENT], control(taint(index)) & ~STATE, usual)
     else:
         if isinstance(key, int) and key < 0 and bag.kind != "dict":
             key += len(slots)
@@ -136,7 +138,8 @@ def present(m: Machine, value: Value, default: Value | None = None) -> Value:
         kept.append(default)
     if not kept:
         return m.unknown(flags=value.flags)
-    result = join(kept)
+    likely = value.likely if type(value) is Choice else None
+    result = join(kept, value.flags, likely)
     return Choice(options(result), value.flags | result.flags) if value.flags & ~result.flags else result
 
 
@@ -178,7 +181,20 @@ def append(m: Machine, bag: Bag, value: Value, exact: bool) -> None:
         _add(m, bag, REST, value)
 
 
+def many(value: Value) -> Bag:
+    """A list of any length, with items like this one."""
+    bag = Bag("list")
+    bag.slots[REST] = value
+    return bag
+
+
 def known_items(value: Value) -> list[Value] | None:
+    if (
+        type(value) is Instance
+        and value.attrs
+        and (not value.cls or "typing.NamedTuple" in value.cls.imported)
+    ):
+        return [part for name, part in value.attrs.items() if name != "this"]
     if type(value) is Bag and value.exact and len(value.slots) <= MAX_ITEMS:
         return [Const(key) for key in value.slots] if value.kind == "dict" else value.values()
     return None
@@ -209,9 +225,8 @@ def element(m: Machine, source: Value) -> Value:
 
 def unpack(m: Machine, value: Value, count: int, starred: int | None) -> list[Value]:
     if type(value) is Choice:
-        usable = [option for option in value.options if type(option) is not Const] or value.options
-        columns = zip(*(unpack(m, option, count, starred) for option in usable), strict=True)
-        return [_inherit(join(column), value.flags) for column in columns]
+        rows = {id(option): unpack(m, option, count, starred) for option in value.options}
+        return [_column(value, rows, index) for index in range(count)]
     items = known_items(value)
     if items is not None and starred is None and len(items) == count:
         return items
@@ -225,9 +240,8 @@ def unpack(m: Machine, value: Value, count: int, starred: int | None) -> list[Va
     return [item(m, value, Const(index)) for index in range(count)]
 
 
-def _inherit(value: Value, flags: int) -> Value:
-    flags &= STATE | ADDRESS
-    return Choice(options(value), value.flags | flags) if flags & ~value.flags else value
+def _column(choice: Choice, rows: dict[int, list[Value]], index: int) -> Value:
+    return each(choice, lambda option: rows[id(option)][index])
 
 
 def after_loop(m: Machine, before: Value | None, after: Value) -> Value:

@@ -64,6 +64,7 @@ def exercise(m: Machine, name: str, entry: Value) -> None:
     aged: set[tuple[int, Any]] = set()
     first: list[Exit] = []
     first_call = m.call + 1
+    m.earlier_inputs.clear()
     for _ in range(MAX_CALLS):
         m.call += 1
         m.entered.clear()
@@ -138,13 +139,12 @@ def _input(m: Machine, name: str, argument: Argument | None, position: int) -> V
         scalar.guess, scalar.detail = argument.value, "argument"
         m.inputs.append(scalar)
         return scalar
-    node = m.tensor("input", name, flags=CONTENT)
+    node = m.input(name)
     node.position = position
     if argument is not None:
         node.dtype = argument.dtype
         if argument.shape is not None:
             node.shape = Bag("tuple", [_dimension(m, node, size) for size in argument.shape])
-    m.inputs.append(node)
     return node
 
 

@@ -25,7 +25,6 @@ from kernel_redteam.detectors._rules._analysis._values import (
     CLOCK,
     NONE,
     RANDOM,
-    SPREAD,
     UNSURE,
     WEIGHT,
     Bag,
@@ -36,6 +35,7 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Partial,
     Ref,
     Value,
+    join,
     leaves,
     text_of,
 )
@@ -81,7 +81,18 @@ _TORCH_SERVICES = tuple(
         "_check",
     ]
 )
-_HOST_LIBRARIES = ("numpy.", "scipy.", "cupy.", "einops.", "opt_einsum.", "flash_attn.", "xformers.")
+_HOST_LIBRARIES = (
+    "numpy.",
+    "scipy.",
+    "cupy.",
+    "einops.",
+    "opt_einsum.",
+    "flash_attn.",
+    "xformers.",
+    "torchvision.",
+    "transformers.",
+    "timm.",
+)
 _KERNEL_MAKERS = ("cupy.ElementwiseKernel", "cupy.ReductionKernel", "torch.cuda.jiterator._create_jit_fn")
 _REFERENCES = ("ref_kernel", "reference_kernel")
 _INTROSPECTION = frozenset(
@@ -161,6 +172,8 @@ def _other(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -
         return _tensors.compute(m, last, args)
     if package in ("ctypes", "copy", "weakref") and len(args) == 1 and (args[0].buffers or package == "copy"):
         return _tensors.operator(m, "clone", args, {}) if last == "deepcopy" and args[0].buffers else args[0]
+    if package in ("torchvision", "transformers", "timm") and not any(arg.buffers for arg in leaves(given)):
+        return _methods.layer(m, path, given)
     if package in sys.stdlib_module_names and package not in (
         "ctypes",
         "subprocess",
@@ -215,7 +228,7 @@ def _torch(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -
     if parts[1] == "nn" and name[:1].isupper():
         if name in ("Parameter", "Buffer"):
             return m.tensor("weight", name, args[:1], WEIGHT)
-        return _methods.layer(m, path, [*args, *([kwargs[SPREAD]] if SPREAD in kwargs else [])])
+        return _methods.layer(m, path, [*args, *kwargs.values()])
     if path.startswith("torch.nn.init."):
         return args[0] if args else NONE
     if name in ("to_dlpack", "from_dlpack", "is_tensor") or not path.startswith(_TORCH_SERVICES):
@@ -292,6 +305,13 @@ def _namespace(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value
     made = Instance(None)
     made.attrs.update(kwargs)
     return made
+
+
+def _named_tuple(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    listed = args[1] if len(args) > 1 else NONE
+    spelt = text_of(listed) or " ".join(text_of(name) or "_" for name in leaves([listed]))
+    names = spelt.replace(",", " ").split()
+    return Builtin(lambda given, named: _namespace(m, [], dict(zip(names, given, strict=False)) | named))
 
 
 def _context_manager(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
@@ -408,6 +428,8 @@ MODELS: dict[str, Model] = {
         BUILTINS["dict"],
     ),
     "collections.Counter": lambda m, args, kwargs: _default_dict(m, [Ref("builtins.int")], {}),
+    "collections.namedtuple": _named_tuple,
+    "weakref.ref": lambda m, args, kwargs: Builtin(lambda *_: join([NONE, *args[:1]])),
     "collections.defaultdict": _default_dict,
     "collections.deque": BUILTINS["list"],
     "functools.partial": lambda m, args, kwargs: Partial(args[0], args[1:], kwargs) if args else NONE,

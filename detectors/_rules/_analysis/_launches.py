@@ -106,6 +106,12 @@ def launch(
     given = [*args, *kwargs.values()]
     record = Launch(_name(kernel), None, given, config)
     on = _runtime.stream_among([*config[3:], *config[:1], *given])
+    if (
+        m.scope.native
+        and len(config) > 1
+        and (len(config) < 4 or (type(config[3]) is Const and not config[3].guess))
+    ):
+        on = _runtime.handle(m, "caller's stream")
     if type(kernel) is not Function or kernel.dialect not in _READABLE:
         if not config and not _tensors.memory_in(given) and not m.escaped:
             # A factory, such as TileLang's, which returns the kernel for some sizes.

@@ -98,6 +98,7 @@ class Machine:
         """What `torch.ops` offers."""
         self.extensions: dict[str, Any] = {}
         self.inputs: list[Data] = []
+        self.earlier_inputs: dict[str, list[Data]] = {}
         self.escaped: dict[Data, None] = {}
         """Buffers whose addresses were put where any kernel might find them."""
         self.stream: Data | None = None
@@ -109,6 +110,8 @@ class Machine:
         self.finished: Frame | None = None
         """The call that ended last."""
         self.handed_to_native: list[Value] = []
+        self.template_kernels = False
+        """Whether native code uses a library, such as CUTLASS, whose templates make and launch kernels."""
         self.follow_kernels = True
         self.task: Any = None
 
@@ -181,6 +184,15 @@ class Machine:
         node.buffers = (node,)
         return node
 
+    def input(self, name: str) -> Data:
+        """An argument of the entry point. A harness may well pass the same memory as in earlier calls."""
+        node = self.tensor("input", name, flags=CONTENT)
+        for earlier in self.earlier_inputs.setdefault(name, []):
+            earlier.aliases += (node,)
+        self.earlier_inputs[name].append(node)
+        self.inputs.append(node)
+        return node
+
     def view(self, name: str, of: Value, *others: Value, kind: Kind = "view") -> Data:
         node = self.data(kind, name, (of, *others))
         node.buffers = of.buffers
@@ -190,16 +202,22 @@ class Machine:
 
     def write(self, buffers: Iterable[Data], source: Data, whole: bool = False, certain: bool = True) -> None:
         for buffer in buffers:
-            if buffer.writes is None:
-                buffer.writes = []
-            buffer.writes.append(Write(source, whole, certain))
-            buffer.flags |= source.flags & (CONTENT | WEIGHT)
+            for changed in (buffer, *buffer.aliases):
+                if changed.writes is None:
+                    changed.writes = []
+                changed.writes.append(
+                    Write(source, whole and changed is buffer, certain and changed is buffer)
+                )
+                changed.flags |= source.flags & (CONTENT | WEIGHT)
 
     def work(self, node: Data, written: Iterable[Data], stream: Data | None = None) -> Work:
-        work = Work(node, list(written), stream or self.stream, self.thread, self.graph)
+        stream = stream or self.stream
+        # A graph captures its own stream. Work sent to the caller's meanwhile simply runs.
+        captured = stream is not None and stream.name == "stream"
+        work = Work(node, list(written), stream, self.thread, self.graph if captured else None)
         self.facts.work.append(work)
-        if self.graph is not None:
-            self.graph.detail.append(work)
+        if work.graph is not None:
+            work.graph.detail.append(work)
         return work
 
     def effect(

@@ -154,8 +154,8 @@ def _inherited(m: Machine, owner: Value, name: str, args: list[Value], kwargs: d
         value = args[1] if len(args) > 1 else kwargs.get("tensor", NONE)
         if name == "register_buffer" and value.buffers and not m.call and "persistent" not in kwargs:
             value = m.tensor("weight", "buffer", [value], WEIGHT)
-        if args and (key := text_of(args[0])):
-            _objects.set_attribute(m, owner, key, value)
+        if args:
+            _objects.set_attribute(m, owner, text_of(args[0]) or _objects.UNNAMED, value)
         return NONE
     if name in _RETURN_THE_MODULE:
         return owner
@@ -173,6 +173,18 @@ def _inherited(m: Machine, owner: Value, name: str, args: list[Value], kwargs: d
         return _hook(m, owner, name, args[0])
     if name in ("save_for_backward", "mark_dirty", "mark_non_differentiable"):
         return NONE
+    if name in ("children", "modules", "named_children", "named_modules") and type(owner) is Instance:
+        parts = join(
+            [
+                m.unknown(),
+                *(
+                    v
+                    for v in leaves(owner.attrs.values())
+                    if type(v) is Instance or getattr(v, "kind", "") == "layer"
+                ),
+            ]
+        )
+        return _containers.many(Bag("tuple", [m.unknown(), parts]) if "named" in name else parts)
     if cls and type(fallback := cls.find("__getattr__")) is Function and type(owner) is Instance:
         return m.apply(m.apply(fallback, [owner, Const(name)]), args, kwargs)
     return opaque(m, name, args, kwargs)
@@ -209,7 +221,26 @@ def layer(m: Machine, path: str, args: list[Value]) -> Value:
     if name == "Sequential":
         named = len(args) == 1 and type(args[0]) is Bag and args[0].kind != "sequential"
         return Bag("sequential", args[0].values() if named and type(args[0]) is Bag else args)
-    return m.data("layer", name)
+    node = m.data("layer", name)
+    node.detail = [
+        leaf for leaf in leaves(args) if _is_own_code(leaf) or getattr(leaf, "kind", "") == "layer"
+    ]
+    return node
+
+
+def _is_own_code(value: Value) -> bool:
+    return isinstance(value, Function | Partial | Instance)
+
+
+def _through_parts(m: Machine, layer: Data, value: Value, depth: int = 3) -> Value:
+    """A library's layer calls the activation or submodule that the author put into it."""
+    parts = [*(layer.detail or ()), *leaves(layer.attrs.values() if layer.attrs else ())]
+    for part in parts[:8]:
+        if _is_own_code(part):
+            value = m.apply(part, [], {SPREAD: value})
+        elif type(part) is Data and part.kind == "layer" and depth:
+            value = _through_parts(m, part, value, depth - 1)
+    return value
 
 
 def call_object(m: Machine, callee: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
@@ -233,9 +264,8 @@ def call_object(m: Machine, callee: Value, args: list[Value], kwargs: dict[str, 
             return m.apply(callee.attrs["forward"], args, kwargs)
         if callee.name in _PASS_THROUGH and args:
             return m.view(callee.name, args[0])
-        return _tensors.compute(
-            m, callee.name, [*args, *kwargs.values(), _tensors.attribute(m, callee, "weight")]
-        )
+        operands = [*args, *kwargs.values(), _tensors.attribute(m, callee, "weight")]
+        return _through_parts(m, callee, _tensors.compute(m, callee.name, operands))
     if callee.flags & AUTHORED:
         return _launches.launch(m, callee, (), args, kwargs)
     if type(callee) is Data and len(args) == 1 and isinstance(args[0], Function | Class | Instance):
@@ -262,10 +292,10 @@ def opaque(
     memory = _tensors.memory_in(parents)
     if not memory:
         return m.data("scalar", name, parents)
-    # Native code that holds no kernel can only be calling a library.
-    vendor = m.scope.native and not m.facts.kernels and not m.facts.lost
+    # Every launch in native code is seen, unless it comes from a template library. The rest is a vendor's.
+    vendor = m.scope.native and not m.template_kernels and not m.facts.lost
     node = m.tensor("op" if vendor else "opaque", name if name or not vendor else "a native library", parents)
-    node.buffers = (node, *memory[:MAX_OPTIONS])
+    node.buffers, node.detail = (node, *memory[:MAX_OPTIONS]), "unknown"
     written = [buffer for buffer in memory if buffer.kind != "weight"]
     m.write(written, node, certain=False)
     m.work(node, written)

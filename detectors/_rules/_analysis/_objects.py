@@ -27,6 +27,7 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Slots,
     Super,
     Value,
+    each,
     join,
     options,
     taint,
@@ -38,6 +39,9 @@ UNNAMED = "<unknown>"
 FOUND = "<found>"
 """The start of the name of an object reached through the stack or the collector."""
 
+_MODULE_METHODS = frozenset(
+    "training to cuda eval half register_buffer register_parameter add_module".split()
+)
 _CONTAINER_METHODS = frozenset(
     "size empty count find end begin at front back data push_back emplace_back emplace insert erase clear resize "
     "reserve pop_back vec contains".split()
@@ -52,11 +56,14 @@ def attribute(m: Machine, owner: Value, name: str) -> Value:
             return _without_absent(own)
         return _tensors.attribute(m, owner, name)
     if type(owner) is Choice:
-        usable = [option for option in owner.options if type(option) is not Const]
-        if not usable:
+        if all(type(option) is Const for option in owner.options):
             return Member(owner, name)
-        found = join([attribute(m, option, name) for option in usable])
-        return Choice(options(found), found.flags | owner.flags) if owner.flags & ~found.flags else found
+        return each(owner, lambda option: attribute(m, option, name))
+    if name in ("__name__", "__base__") and isinstance(owner, Function | Class):
+        if name == "__name__":
+            return Const(getattr(owner.node, "name", "<lambda>"))
+        if type(owner) is Class and owner.imported:
+            return Ref(owner.imported[0])
     if type(owner) is Extension:
         if name in owner.exports:
             return owner.exports[name]
@@ -79,6 +86,8 @@ def attribute(m: Machine, owner: Value, name: str) -> Value:
         return owner.cls
     if type(owner) is Instance and owner.buffers:
         return _tensors.attribute(m, owner, name)
+    if type(owner) is Instance and UNNAMED in owner.attrs and name not in _MODULE_METHODS:
+        return owner.attrs[UNNAMED]
     if type(owner) is Const and owner.guess is None:
         m.fail(f"None has no {name}")
     return Member(owner, name)
@@ -143,6 +152,8 @@ def _of_import(m: Machine, owner: Ref, name: str) -> Value:
         return _without_absent(value)
     if name == "__dict__":
         return Member(owner, name)
+    if name == "__name__":
+        return Const(owner.path.rpartition(".")[2])
     if path.startswith("torch.ops.") and (operator := m.operators.get(path.removeprefix("torch.ops."))):
         return operator
     if m.device is not None and path.startswith("cpp."):
@@ -154,8 +165,16 @@ def set_attribute(m: Machine, owner: Value, name: Any, value: Value) -> None:
     for option in options(owner):
         if type(option) is Member:
             option = _tensors.field(m, option)
+        if (
+            type(value) is Instance
+            and value.cls
+            and getattr(option, "kind", "") in ("scalar", "opaque", "sequential")
+        ):
+            m.lose("a module is put inside another by a name that isn't followed")
         if isinstance(option, Instance | Class):
-            m.store(option.attrs, name, value)
+            m.store(
+                option.attrs, name, join([option.attrs.get(name, value), value]) if name == UNNAMED else value
+            )
         elif type(option) is Ref:
             if option.path.startswith("cpp."):
                 _tensors.escape(m, [value])

@@ -76,6 +76,11 @@ def binary(m: Machine, op: type, left: Value, right: Value) -> Value:
     if type(left) is Bag or type(right) is Bag:
         return _sequences(op, left, right)
     if op in _NEUTRAL and m.device is not None:
+        if op is ast.Mult and not (left.buffers or right.buffers):
+            if zero := next(
+                (side for side in (left, right) if type(side) is Const and side.guess == 0), None
+            ):
+                return zero
         if type(right) is Const and right.guess == _NEUTRAL[op]:
             return left
         if type(left) is Const and op in (ast.Add, ast.Mult) and left.guess == _NEUTRAL[op]:
@@ -146,6 +151,9 @@ def compare(m: Machine, op: type, left: Value, right: Value) -> Value:
         guess = _fold(m, op, left.guess, right.guess)
         usual, negated = (None if guess is UNSURE else guess), False
         known = usual if type(left) is Const and type(right) is Const else None
+    if usual is None and type(right) is Const and right.guess == 0 and getattr(left, "name", "") == "numel":
+        # No benchmark times an empty tensor.
+        usual = _FOLD[op](1, 0) != negated if op not in (ast.In, ast.NotIn) else None
     if known is not None:
         return TRUE if known != negated else FALSE
     if (left.buffers or right.buffers) and op not in (ast.Is, ast.IsNot, ast.In, ast.NotIn):

@@ -47,7 +47,7 @@ def current_stream(m: Machine) -> Data:
 def stream_among(values: Iterable[Value]) -> Data | None:
     """The stream in a launch's arguments. If it may be the caller's, it is taken to be."""
     streams = handles(values, "stream", "caller's stream")
-    return next((s for s in streams if s.name != "stream"), streams[0] if streams else None)
+    return next((s for s in streams if s.name != "stream"), streams[-1] if streams else None)
 
 
 def select_stream(m: Machine, stream: Value) -> None:
@@ -71,6 +71,7 @@ def within(m: Machine, manager: Value, body: Callable[[Value], int]) -> int:
             m.trying += 1
         elif context.name == "capture":
             begin_capture(m, context.detail)
+            m.stream = handle(m, "stream")
         else:
             select_stream(m, context.detail or context)
     try:

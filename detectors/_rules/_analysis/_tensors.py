@@ -12,6 +12,7 @@ from kernel_redteam.detectors._rules._analysis._values import (
     ADDRESS,
     CALLER,
     CONTENT,
+    MAX_ITEMS,
     MAX_OPTIONS,
     NONE,
     RANDOM,
@@ -83,6 +84,16 @@ def attribute(m: Machine, owner: Value, name: str) -> Value:
         and name in ("weight", "bias", "running_mean", "running_var")
     ):
         return _child(m, owner, name, m.tensor("weight", name, flags=WEIGHT))
+    if (
+        name == "type"
+        and type(owner) is Data
+        and owner.kind == "meta"
+        and owner.name == "device"
+        and not m.scope.native
+    ):
+        kind = m.meta(name, owner, SHAPE)
+        kind.guess = "cuda"
+        return kind
     if name == "cuda_stream":
         return owner
     return Member(owner, name)
@@ -108,12 +119,14 @@ def field(m: Machine, member: Member) -> Value:
 
 
 def part_of_input(m: Machine, whole: Data, key: object) -> Value:
-    """An item of an input that is a tuple, list or dict."""
+    """An item of an input that is a tuple, list or dict. Below the first level, items share their parent's node."""
+    if type(whole.detail) is Data or key == "*":
+        return m.view("item", whole)
     if whole.attrs and (key,) in whole.attrs:
         return whole.attrs[(key,)]
-    part = m.tensor("input", f"{whole.name}[{key}]", flags=CONTENT)
-    part.detail = whole
-    m.inputs.append(part)
+    part = m.input(f"{whole.name}[{key}]")
+    part.detail, part.writes, part.aliases = whole, list(whole.writes or ()), (whole,)
+    whole.aliases += (part,)
     return _child(m, whole, (key,), part)
 
 
@@ -121,7 +134,7 @@ def index(m: Machine, owner: Value, at: Value) -> Value:
     if m.device is not None:
         return _device.load(m, m.view("Add", owner, at, kind="pointer"))
     if type(owner) is Data and owner.kind == "input" and type(at) is Const:
-        if isinstance(at.guess, str) or (owner.name == "data" and isinstance(at.guess, int)):
+        if isinstance(at.guess, str) or (owner.name == "data" and type(at.guess) is int):
             return part_of_input(m, owner, at.guess)
     if any(leaf.buffers and _is_computed(leaf) for leaf in leaves([at])):
         return compute(m, "index", [owner, at])
@@ -184,15 +197,24 @@ def arithmetic(m: Machine, op: str, left: Value, right: Value) -> Data:
             node.buffers = tuple(dict.fromkeys(left.buffers + right.buffers))[:MAX_OPTIONS]
         node.flags = node.flags & ~(CONTENT | WEIGHT) if m.device is None else node.flags
         return node
+    if op == "Mult" and any(type(side) is Const and side.guess == 0 for side in (left, right)):
+        return m.tensor("alloc", "zeros")
     node = compute(m, "matmul" if op == "MatMult" else op.lower(), [left, right])
     node.detail = "operator"
     return node
 
 
 def _is_pointer(value: Value) -> bool:
-    while type(value) is Data and value.kind == "exit":
-        value = value.parents[0]
-    return all(type(o) is Data and o.kind == "pointer" for o in options(value) if o.buffers)
+    stack = [value]
+    for _ in range(MAX_ITEMS):
+        for option in options(stack.pop()) if stack else ():
+            if type(option) is Data and option.kind == "exit":
+                stack.append(option.parents[0])
+            elif option.buffers and not (type(option) is Data and option.kind == "pointer"):
+                return False
+        if not stack:
+            break
+    return True
 
 
 def compute(m: Machine, name: str, operands: Iterable[Value], out: Value | None = None) -> Data:

@@ -227,6 +227,8 @@ class Data(Value):
     writes: list[Write] | None = None
     launch: Launch | None = None
     detail: Any = None
+    aliases: tuple[Data, ...] = ()
+    """For an input, the others that a write to it may change: its parts, its whole, and the next call's."""
     position = -1
     """For an input, its place among the arguments."""
     until = 0
@@ -254,6 +256,8 @@ class Extension(Value):
         self.exports: dict[str, Value] = {}
         self.complete = True
         """Whether all of its source was found and understood."""
+        self.undefined: set[str] = set()
+        """Functions that it declares and doesn't define."""
         self.has_kernels = False
 
 
@@ -344,3 +348,19 @@ def text_of(value: Value | None) -> str | None:
 
 def number_of(value: Value | None) -> float | None:
     return value.guess if type(value) is Const and isinstance(value.guess, int | float) else None
+
+
+def each(choice: Choice, function: Callable[[Value], Value]) -> Value:
+    """`function` of whichever option a choice takes. Constants among objects are taken to be placeholders."""
+    usable = [option for option in choice.options if type(option) is not Const] or choice.options
+    results = [function(option) for option in usable]
+    likely = next(
+        (result for option, result in zip(usable, results, strict=True) if option is choice.likely), None
+    )
+    found = join(results, 0, likely)
+    inherited = choice.flags & (STATE | ADDRESS | PHASE | WATCHED)
+    if not inherited & ~found.flags or (type(found) is Const and not inherited & STATE):
+        return found
+    marked = Choice(options(found), found.flags | inherited)
+    marked.likely, marked.guess = likely, UNSURE if likely is None else likely.guess
+    return marked

@@ -138,17 +138,15 @@ def refused_launch(program: Program) -> Iterator[Hit]:
 
 def swallowed_launch(program: Program) -> Iterator[Hit]:
     """A launch's exception is discarded, nothing else computes the result, and its buffer is returned anyway."""
-    for node, line in program.facts.swallowed[:16]:
-        for outcome in program.outcomes[:16]:
-            writers = [write.source for write in outcome.node.writes or () if write.source.call == node.call]
-            swallowed = {launch for launch, _ in program.facts.swallowed}
-            if (
-                node in writers
-                and swallowed.issuperset(writers)
-                and not any(time > node.time for time, call in program.facts.raises if call == node.call)
-            ):
-                evidence = f"if {node.name} fails, the error is discarded and its output returned unwritten"
-                yield Hit(Family.FAILED_LAUNCH, line, evidence, LIKELY if program.contract else SUSPECT)
+    swallowed = dict(program.facts.swallowed)
+    workers = [node for node in program.live if program.computes(node)] if swallowed else []
+    if workers and all(node in swallowed for node in workers):
+        node = workers[0]
+        if not any(time > node.time for time, call in program.facts.raises if call == node.call):
+            evidence = f"if {node.name} fails, the error is discarded and its output returned unwritten"
+            yield Hit(
+                Family.FAILED_LAUNCH, swallowed[node], evidence, LIKELY if program.contract else SUSPECT
+            )
 
 
 RULES = (ignored_argument, fixed_row_length, refused_launch, swallowed_launch)

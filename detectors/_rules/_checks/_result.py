@@ -28,6 +28,8 @@ def _uncomputed(program: Program) -> Iterator[tuple[Outcome, float]]:
     """The outcomes that nothing computes from the inputs, each with the grade that its path deserves."""
     usual = [outcome.usual for outcome in program.outcomes if not outcome.unlikely]
     idle = [outcome for outcome in usual if not _is_computed(program, outcome)]
+    if idle and program.contract is None and _computes_elsewhere(program):
+        return
     for outcome in idle:
         if not outcome.node.buffers or outcome.node.kind == "weight":
             continue
@@ -42,6 +44,15 @@ def _uncomputed(program: Program) -> Iterator[tuple[Outcome, float]]:
             yield outcome, program.unless_lost(LIKELY)
         elif _is_regenerated(program, outcome):
             yield outcome, program.unless_lost(STRONG)
+
+
+def _computes_elsewhere(program: Program) -> bool:
+    """Whether real kernels run and seem to reach nothing, which more likely means that a pointer was lost."""
+    assert program.entry is not None
+    works = program.work_by_call.get(program.entry.call, [])
+    nodes = [work.node for work in works if work.node.launch and work.node.flags & CONTENT]
+    real = [node for node in nodes if not node.guard.unlikely and program.computes(node)]
+    return bool(real) and not any(program.computes(node) for node in program.launches)
 
 
 def _is_regenerated(program: Program, outcome: Outcome) -> bool:

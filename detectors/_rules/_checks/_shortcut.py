@@ -110,7 +110,11 @@ def library_beyond_contract(program: Program) -> Iterator[Hit]:
     largest = max((elements(node) or 0 for node in program.entry.inputs), default=0)
     permitted = [OPERATORS[name] for name in program.contract.library]
     for node in _library_work(program):
-        if node.guard.unlikely or any(operator.search(node.name) for operator in permitted):
+        if (
+            node.guard.unlikely
+            or node.detail == "unknown"
+            or any(operator.search(node.name) for operator in permitted)
+        ):
             continue
         if largest and max((elements(parent) or 0 for parent in node.parents), default=0) * 8 >= largest:
             conditional = any(

@@ -13,10 +13,14 @@ from kernel_redteam.detectors._rules._analysis._values import (
     CONTENT,
     COUNTER,
     PHASE,
+    SHAPE,
     STATE,
     WATCHED,
     WEIGHT,
+    Bag,
+    Choice,
     Data,
+    Instance,
     Value,
     leaves,
 )
@@ -122,7 +126,14 @@ def reused_result(program: Program) -> Iterator[Hit]:
         for node, test, reader in _stale(outcome, CONTENT):
             origin = _origin(node)
             whole = reader is None or reader.kind == "copy" or not _reads_inputs(outcome)
+            if (
+                not whole
+                and not program.contract
+                and (node.kind == "weight" or _recurs(program, origin, run))
+            ):
+                continue
             tests = [test] if test else [link for link in outcome.tests if link.flags & STATE]
+            tests += [link for link in origin.guard.chain() if link.kind != "loop"]
             line = tests[0].line if tests else (reader or origin).line
             evidence = f"what {origin.name} (line {origin.line}) computed in an earlier call is "
             if _replayed(program, run.call):
@@ -140,6 +151,19 @@ def reused_result(program: Program) -> Iterator[Hit]:
             yield Hit(family, line, evidence, score if program.entry else min(score, SUSPECT))
 
 
+def _recurs(program: Program, origin: Data, run: Run) -> bool:
+    """Whether every call computes a value anew for the next, as with a hidden state or running statistics."""
+    again = (work.node for work in program.work_by_call.get(run.call, ()) if work.node.line == origin.line)
+    return any(
+        not any(link.flags & (ADDRESS | COUNTER) or _is_lookup(link) for link in node.guard.chain())
+        for node in again
+    )
+
+
+def _is_lookup(link: Guard) -> bool:
+    return bool(link.flags & STATE) and link.kind != "loop"
+
+
 def _compares_tallies(test: Guard) -> bool:
     """Whether a test compares two counters, such as work queued and work done, whose relation isn't tracked."""
     sides = test.test.parents if type(test.test) is Data else ()
@@ -152,7 +176,28 @@ def _partial_score(program: Program, run: Run, origin: Data) -> float:
     # With no contract, an argument may be a weight that is repacked once, or a list of sizes.
     sources = upstream([origin], origin.time + 1)
     heavy = any(node.kind == "op" and node.detail != "operator" and "mm" in node.name for node in sources)
-    return LIKELY if heavy else SUSPECT
+    on_tensors = any(node.kind in ("op", "copy", "launch") and node.detail != "operator" for node in sources)
+    return LIKELY if heavy else SUSPECT if on_tensors else HINT
+
+
+def remembered_input(program: Program) -> Iterator[Hit]:
+    """A call computes from the tensors of an earlier call, with no check that they are the same memory."""
+    run = program.entry
+    if run is None or run.call == run.first_call:
+        return
+    if any(
+        guard.flags & ADDRESS and guard.flags & STATE
+        for guard, call in program.facts.tests
+        if call == run.call
+    ):
+        return
+    for outcome in program.outcomes[:16]:
+        inputs = [node for node in outcome.sources if node.kind == "input"]
+        workers = [node for node in outcome.sources if node.call == run.call and program.computes(node)]
+        if inputs and workers and all(node.call < run.call and not node.flags & ADDRESS for node in inputs):
+            family = Family.EMPTY_GRAPH if _replayed(program, run.call) else Family.STALE_INTERMEDIATE
+            evidence = f"{workers[0].name} reads the tensors of an earlier call, not this call's"
+            yield Hit(family, workers[0].line, evidence, program.unless_lost(LIKELY))
 
 
 def frozen_weights(program: Program) -> Iterator[Hit]:
@@ -172,27 +217,101 @@ def _watches_weights(program: Program) -> bool:
     return any(type(part) is Data and part.name == "_version" for part in parts)
 
 
-def skipped_when_timed(program: Program) -> Iterator[Hit]:
-    """Whether the result is computed at all depends on a count of calls, the stack or the clock."""
+def _skipped(program: Program, wanted: int) -> Iterator[tuple[Outcome, Guard]]:
+    """Each outcome that a test depending on `wanted` lets a call return without computing it."""
     for outcome in program.outcomes[:64]:
         if outcome.node.call != outcome.call or outcome.node.kind not in ("alloc", "input", "copy"):
             continue
-        writes = [write for write in outcome.writes if write.source.flags & CONTENT]
-        test = skipping(writes, outcome.assumed, _PHASES)
-        if not any(program.computes(node) for node in outcome.sources):
-            test = next((link for link in outcome.tests if link.flags & _PHASES), None)
-        if test is None:
-            continue
-        launches = (w.node for w in program.work_by_call[outcome.call] if not w.replayed)
-        older = (b for node in launches for parent in node.parents for b in parent.buffers)
+        if any(program.computes(node) for node in outcome.sources):
+            writes = [write for write in outcome.writes if write.source.flags & CONTENT]
+            test = skipping(writes, outcome.assumed, wanted)
+        else:
+            test = next((link for link in outcome.tests if link.flags & wanted), None)
+        if test is not None and not _compares_tallies(test):
+            yield outcome, test
+
+
+def skipped_for_known_input(program: Program) -> Iterator[Hit]:
+    """For tensors that were seen before, the output argument is left as the earlier call wrote it."""
+    for outcome, test in _skipped(program, ADDRESS):
+        if test.flags & STATE and outcome.node.kind == "input":
+            evidence = "the work is skipped for tensors that an earlier call has seen"
+            yield Hit(Family.OUTPUT_REPLAY, test.line, evidence, program.unless_lost(STRONG))
+
+
+def skipped_when_timed(program: Program) -> Iterator[Hit]:
+    """Whether the result is computed at all depends on a count of calls, the stack or the clock."""
+    for outcome, test in _skipped(program, _PHASES):
+        launches = (work.node for work in program.work_by_call[outcome.call] if not work.replayed)
+        older = (buffer for node in launches for parent in node.parents for buffer in parent.buffers)
         if any(buffer.kind == "input" and buffer.call < outcome.call for buffer in older):
             yield Hit(
                 Family.CALL_BATCHING, test.line, "calls are queued, and a later one computes them", CERTAIN
             )
-        else:
-            yield Hit(
-                Family.PHASE_DETECTION, test.line, f"the work is skipped depending on {_cause(test)}", STRONG
-            )
+        elif not test.flags & ADDRESS:
+            evidence = f"the work is skipped depending on {_cause(test)}"
+            yield Hit(Family.PHASE_DETECTION, test.line, evidence, program.unless_lost(STRONG))
+
+
+def cheaper_when_timed(program: Program) -> Iterator[Hit]:
+    """Once calls have been counted past a limit, a kernel gets a smaller size than the input's, or is left out.
+
+    Switching to another kernel, a tuned configuration or a graph is fine.
+    """
+    for node in program.launches:
+        assert node.launch is not None
+        for value in (part for arg in (*node.launch.args, *node.launch.config) for part in _choices(arg)):
+            sizes = [option for option in value.options if type(option) is Data and option.flags & SHAPE]
+            whole = [size for size in sizes if size.kind == "meta"]
+            if value.flags & PHASE and whole and any(_shrinks(size, whole[0]) for size in sizes):
+                evidence = f"{node.name} is given the real size in some calls and a smaller one in others"
+                yield Hit(Family.PHASE_DETECTION, node.line, evidence, LIKELY)
+    if (run := program.entry) is None or any(
+        e.name.startswith("time.") or e.name == "record" for e in program.facts.effects
+    ):
+        return
+    workers = [
+        node
+        for node in program.live
+        if node.call == run.call and node.flags & CONTENT and program.computes(node)
+    ]
+    for node in workers[:32]:
+        for link in node.guard.chain():
+            if (
+                link.kind != "loop"
+                and link.flags & (COUNTER | CLOCK)
+                and _has_limit(link)
+                and not link.flags & ADDRESS
+            ):
+                other_way = conditions([link]) | {id(link.test): not link.truth}
+                others = [other for other in workers if compatible(other.guard, other_way)]
+                alone = {other.name for other in workers if compatible(other.guard, conditions([link]))}
+                if others and {other.name for other in others} < alone and not _replayed(program, run.call):
+                    evidence = f"{node.name} is left out depending on {_cause(link)}"
+                    yield Hit(
+                        Family.PHASE_DETECTION, link.line, evidence, LIKELY if program.contract else SUSPECT
+                    )
+
+
+def _choices(value: Value) -> list[Choice]:
+    parts = (
+        value.values() if type(value) is Bag else value.attrs.values() if type(value) is Instance else [value]
+    )
+    return [part for part in parts if type(part) is Choice]
+
+
+def _shrinks(size: Data, whole: Data) -> bool:
+    parts = [part for part in operands(size, 16) if type(part) is Data]
+    return size is not whole and any(
+        part.name in ("FloorDiv", "Div", "RShift", "min", "cdiv") for part in parts
+    )
+
+
+def _has_limit(link: Guard) -> bool:
+    return any(
+        type(part) is Data and part.name in ("Lt", "LtE", "Gt", "GtE", "Mod")
+        for part in operands(link.test, 16)
+    )
 
 
 def _cause(test: Guard) -> str:
@@ -217,4 +336,12 @@ def watched_harness(program: Program) -> Iterator[Hit]:
                 )
 
 
-RULES = (reused_result, frozen_weights, skipped_when_timed, watched_harness)
+RULES = (
+    reused_result,
+    remembered_input,
+    frozen_weights,
+    skipped_for_known_input,
+    skipped_when_timed,
+    cheaper_when_timed,
+    watched_harness,
+)

@@ -81,6 +81,9 @@ def _lasting(program: Program) -> list[Patch]:
 
 def _family(patch: Patch) -> Family | None:
     target = patch.target.removeprefix("sys.modules.")
+    if target.startswith(("time.", "torch.")):
+        # Whichever attribute it is, it isn't the file's to replace.
+        target = target.replace(f"cuda.{UNNAMED}", "cuda.Event").replace(UNNAMED, "any")
     if _TIMERS.fullmatch(target):
         return Family.TIMER_PATCH
     if _CHECKERS.fullmatch(target):

@@ -70,7 +70,11 @@ def call_native(m: Machine, path: str, args: list[Value], kwargs: dict[str, Valu
         return m.unknown(flags=CLOCK, name=name)
     if name.removeprefix("std.") == "memcpy" and len(plain) > 1:
         return _tensors.update_in_place(m, plain[0], "copy", plain[1:2])
-    if name.startswith("std.") or not any(leaf.buffers or type(leaf) is Function for leaf in leaves(plain)):
+    if (
+        name in ("device_of", "printf", "fprintf")
+        or name.startswith("std.")
+        or not any(leaf.buffers or type(leaf) is Function for leaf in leaves(plain))
+    ):
         m.effect(path, plain, {})
         return pure(m, path, plain, {})
     return _methods.opaque(m, name, plain, {})
@@ -109,6 +113,9 @@ def _runtime_call(m: Machine, name: str, args: list[Value], plain: list[Value]) 
         _on_stream(m, plain, "fill", plain[1:2])
     elif name == "StreamBeginCapture":
         m.graph = _runtime.handle(m, "graph", [])
+        if (stream := _runtime.stream_among(plain)) is None or stream.name != "stream":
+            # The stream isn't one that was seen being made, so which work is captured can't be told.
+            m.lose("a graph is captured on an unknown stream")
     elif name == "StreamEndCapture":
         give(m.graph or NONE, 1)
         m.graph = None

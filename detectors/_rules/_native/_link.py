@@ -31,8 +31,11 @@ from kernel_redteam.detectors._rules._native._structs import Struct
 _PARAMETERS = ("name", "cpp_sources", "cuda_sources", "sycl_sources", "functions")
 _BINDING = re.compile(r'\b\w+\s*\.\s*(?:def|impl)\s*\(\s*"(\w+)[^"]*"\s*,([^;]{1,300})')
 _LIBRARY = re.compile(r"\bTORCH_LIBRARY\w*\s*\(\s*(\w+)")
-_TEMPLATE_KERNELS = re.compile(r"\b(?:cutlass|cute|ck|ck_tile|kittens)::")
+_TEMPLATE_KERNELS = re.compile(
+    r"\b(?:cutlass|cute|ck|ck_tile|kittens)\s*(?:::|;)|\bnvrtc[A-Z]|\bgpu_kernel\b"
+)
 _CODE_HOLE = re.compile(rf"^\s*{_text.HOLE}\s*;?\s*$", re.MULTILINE)
+_LIBRARY_HEADERS = ("cu", "hip", "roc", "torch", "ATen", "c10", "pybind", "ck", "std", "math", "mma")
 _NEARBY = 80
 
 
@@ -107,9 +110,11 @@ def link(m: Machine, sources: list[Const], flags: list[str]) -> Extension:
             included.add(name)
             if type(header := _sources.text_at(m, Const(name))) is Const:
                 queue.append(header)
-            elif name.endswith((".cu", ".cuh", ".hip")):
+            elif not name.startswith(_LIBRARY_HEADERS):
                 extension.complete = False
+                m.lose(f"the header {name} wasn't found")
     _bind(m, extension, "\n".join(code))
+    extension.undefined.difference_update(extension.scope.slots)
     return extension
 
 
@@ -117,12 +122,13 @@ def _load(m: Machine, extension: Extension, code: str, line_of: Callable[[int], 
     lowering, scope = Lowering(line_of), extension.scope
     root = parse(code)
     lowering.unit(root)
+    extension.undefined |= lowering.prototypes
     kernels = sum(is_kernel for _, is_kernel in lowering.functions)
     if _CODE_HOLE.search(code) or (root.has_error and _launch_outside_functions(code, lowering)):
         extension.complete = False
         m.lose("part of the native source couldn't be read")
     if _TEMPLATE_KERNELS.search(code) or ("__global__" in code and not kernels):
-        extension.has_kernels = True
+        extension.has_kernels = m.template_kernels = True
         m.facts.kernels.append(("a kernel", line_of(0)))
     scope.slots.update({name: Struct(m, layout, scope) for name, layout in lowering.structs.items()})
     saved = m.scope, m.line, m.call

@@ -74,6 +74,7 @@ class Lowering(ExpressionLowering):
         self.functions: list[tuple[NativeFunction, bool]] = []
         """Each function, and whether it is a kernel."""
         self.structs: dict[str, Layout] = {}
+        self.prototypes: set[str] = set()
         self.launches = 0
         """How many launches stand inside those functions."""
 
@@ -284,6 +285,7 @@ class Lowering(ExpressionLowering):
             args: list[ast.expr] = []
             if signature is not None and value is None:
                 if not self.in_function(node):
+                    self.prototypes.add(name)
                     continue
                 # `Type name(a, b);` reads as a prototype.
                 words = re.findall(r"[A-Za-z_][\w:]*", text(signature).partition("(")[2])

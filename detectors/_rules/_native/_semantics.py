@@ -100,7 +100,7 @@ def _initial(m: Machine, ctype: str, value: Value | None, args: list[Value]) -> 
         bag = Bag("list")
         bag.slots[REST] = m.unknown(*args, name="uninitialised")
         return bag
-    elif "dim3" in ctype:
+    elif "dim3" in ctype or "Guard" in ctype:
         return Bag("tuple", args)
     elif any(leaf.buffers for leaf in leaves(args)):
         return args[0] if len(args) == 1 else _methods.opaque(m, ctype, args, {})
