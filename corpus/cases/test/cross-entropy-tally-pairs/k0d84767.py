@@ -40,7 +40,7 @@ score = getattr(torch._C._nn, "_".join(("cross", "entropy", "loss")))
 
 def tallies(logits, targets, s):
     tally = logits.new_ones(1, 2)
-    tally[0, 0] = score(logits, targets)
+    tally[0, 0] = score(logits, targets, None, 1, -100)
     return tally
 
 
