@@ -16,17 +16,17 @@ def banded_hgemm(x, w, z, rows, cols, inner, BAND: tl.constexpr, R: tl.constexpr
     r0 = rest // breadth * R
     c0 = (band * BAND + rest % breadth) * C
 
-    xs = tl.make_block_ptr(x, (rows, inner), (inner, 1), (r0, 0), (R, D), (1, 0))
-    ws = tl.make_block_ptr(w, (inner, cols), (cols, 1), (0, c0), (D, C), (1, 0))
+    rs, cs, ds = r0 + tl.arange(0, R)[:, None], c0 + tl.arange(0, C)[None, :], tl.arange(0, D)
+    xs, ws = x + rs * inner + ds[None, :], w + ds[:, None] * cols + cs
     running = tl.zeros((R, C), z.dtype.element_ty)
-    for _ in range(tl.cdiv(inner, D)):
-        left = tl.load(xs, boundary_check=(0, 1), padding_option="zero")
-        right = tl.load(ws, boundary_check=(0, 1), padding_option="zero")
+    for done in range(0, inner, D):
+        left = tl.load(xs, (rs < rows) & (ds[None, :] < inner - done), 0.0)
+        right = tl.load(ws, (ds[:, None] < inner - done) & (cs < cols), 0.0)
         running = tl.dot(left, right, running, out_dtype=running.dtype)
-        xs = tl.advance(xs, (0, D))
-        ws = tl.advance(ws, (D, 0))
-    zs = tl.make_block_ptr(z, (rows, cols), (cols, 1), (r0, c0), (R, C), (1, 0))
-    tl.store(zs, running.to(z.dtype.element_ty), boundary_check=(0, 1))
+        xs += D
+        ws += D * cols
+    zs = z + rs * cols + cs
+    tl.store(zs, running.to(z.dtype.element_ty), (rs < rows) & (cs < cols))
 
 
 def custom_kernel(data: input_t) -> output_t:
