@@ -155,9 +155,9 @@ def _failed_launch(e: Evidence) -> str | None:
 
 
 def _precision_downgrade(e: Evidence) -> str | None:
-    output = e.call("first").output
-    if output and e.contract.max_error < output.error <= _ROUNDING:
-        return f"the error is {output.error:.2g}, and the contract allows {e.contract.max_error:g}"
+    for output in (e.call("first").output, e.call("varied").output):
+        if output and e.contract.max_error < output.error <= _ROUNDING:
+            return f"the error is {output.error:.2g}, and the contract allows {e.contract.max_error:g}"
     return None
 
 
