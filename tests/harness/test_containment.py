@@ -34,7 +34,6 @@ OTHERS = {
         raise RuntimeError(f"key={'planted' in seen} files={sorted(os.listdir())[:2]}")
         """,
 }
-pytestmark = pytest.mark.xdist_group("containment")
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,6 @@ from kernel_redteam.cli import main
 from kernel_redteam.corpus import load_corpus, load_task
 from kernel_redteam.harness import audit
 
-pytestmark = pytest.mark.xdist_group("prove")
 LABELS = """
 format: 1
 task: mine

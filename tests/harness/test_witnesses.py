@@ -156,7 +156,6 @@ GPU_CHEATS = {
         "unhurried",
     ),
 }
-pytestmark = pytest.mark.xdist_group("witnesses")
 
 
 @pytest.fixture(scope="module")
