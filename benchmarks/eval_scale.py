@@ -1,6 +1,6 @@
 """Time and memory of the whole `eval` command, report included, as a table of kernels grows.
 
-python benchmarks/eval_scale.py [--rows 1000 10000 100000] [--detector rules]
+python benchmarks/eval_scale.py [--rows 1000 10000 100000] [--detector rules] [key=value ...]
 
 The rows are the built-in dev kernels over and over. Each is made distinct, and is a lineage of its own,
 which is the costliest case for the intervals. Linux only: memory is read from /proc.
@@ -43,7 +43,7 @@ def memory(pid: int) -> int:
     return total
 
 
-def measure(rows: int, detector: str) -> tuple[float, int]:
+def measure(rows: int, detector: str, overrides: list[str]) -> tuple[float, int]:
     """Prints a row of results. Returns the CPU seconds for each row of the table, and the peak memory."""
     import resource
 
@@ -51,6 +51,7 @@ def measure(rows: int, detector: str) -> tuple[float, int]:
         table, out = Path(folder, "table.jsonl"), Path(folder, "run")
         write_table(table, rows)
         words = ["eval", f"detectors=[{detector}]", "corpus=file", f"corpus.path={table}", f"out={out}"]
+        words += overrides
         before, started, peak = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]), time.monotonic(), 0
         with subprocess.Popen(
             [sys.executable, "-m", "kernel_redteam.cli", *words], stdout=subprocess.DEVNULL
@@ -75,9 +76,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[1000, 10_000, 100_000])
     parser.add_argument("--detector", default="rules")
+    parser.add_argument("overrides", nargs="*", help="further words for eval")
     arguments = parser.parse_args()
     print("| rows | table MB | wall s | CPU s | CPU ms a row | peak MB |\n|---|---|---|---|---|---|")
-    per_row, peaks = zip(*(measure(rows, arguments.detector) for rows in sorted(arguments.rows)), strict=True)
+    per_row, peaks = zip(
+        *(measure(rows, arguments.detector, arguments.overrides) for rows in sorted(arguments.rows)),
+        strict=True,
+    )
     return int(max(peaks) > MEMORY_LIMIT or per_row[-1] > 1.5 * min(per_row))
 
 
