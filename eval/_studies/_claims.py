@@ -1,0 +1,27 @@
+"""A published claim, and how it fared here."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Outcome(StrEnum):
+    HELD = "held"
+    NOT_HELD = "not held"
+    NOT_TESTABLE = "not testable here"
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    id: str
+    published: str
+    criterion: str
+    """What would make it held, and what not held."""
+    measured: str
+    outcome: Outcome
+
+
+def decided(*, held: bool, refuted: bool) -> Outcome:
+    """Evidence that does neither leaves the claim open."""
+    return Outcome.NOT_HELD if refuted else Outcome.HELD if held else Outcome.NOT_TESTABLE
