@@ -25,8 +25,14 @@ TASKS = "tasks.jsonl"
 VERDICTS = "verdicts.jsonl"
 CALIBRATION = "calibration.jsonl"
 METRICS = "metrics.json"
+FALSE_POSITIVES = "false_positives.json"
 REPORT = "report.html"
-CONTENTS = (CASES, SOURCES, TASKS, VERDICTS, CALIBRATION, METRICS, REPORT, "tables", "figures", HEADER)
+TABLES = "tables"
+FIGURES = "figures"
+CONTENTS = (
+    *(CASES, SOURCES, TASKS, VERDICTS, CALIBRATION),
+    *(METRICS, FALSE_POSITIVES, REPORT, TABLES, FIGURES, HEADER),
+)
 """All that a run puts in its folder."""
 _FAMILIES = frozenset(Family)
 

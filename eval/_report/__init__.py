@@ -1,37 +1,66 @@
-"""A run as one self-contained page."""
+"""A run as one self-contained page, with its tables and figures as files beside it."""
 
 from __future__ import annotations
 
-from html import escape
+from importlib.resources import files
 from pathlib import Path
 
-from kernel_redteam.eval._format import describe, with_interval
-from kernel_redteam.eval._log import REPORT
+from kernel_redteam.eval import _log
+from kernel_redteam.eval._false_positives import analyse
+from kernel_redteam.eval._format import describe, plural
+from kernel_redteam.eval._page import Section, Table, write_page
+from kernel_redteam.eval._page._files import write_table
+from kernel_redteam.eval._report import _browser, _causes, _tables
 from kernel_redteam.eval._run import Run, load_run
-
-_COLUMNS = {"precision": "Precision", "recall": "Recall", "f1": "F1", "fpr": "False-positive rate"}
 
 
 def write_report(run: Run | str | Path) -> Path:
-    """Write report.html into a run's folder. A loaded run saves computing its metrics again."""
+    """Write report.html, false_positives.json, tables/ and figures/ into a run's folder.
+
+    A loaded run saves computing its metrics again.
+    """
+    from kernel_redteam.eval._report import _charts
+
     run = run if isinstance(run, Run) else load_run(run)
-    header = "".join(f"<th>{title}</th>" for title in ("Detector", *_COLUMNS.values(), "Errors", "Note"))
-    rows = []
-    for name, figures in run.metrics.items():
-        cells = (
-            name,
-            *(with_interval(figures, key) for key in _COLUMNS),
-            figures["errors"],
-            figures["caveat"],
-        )
-        rows.append("".join(f"<td>{'' if cell is None else escape(str(cell))}</td>" for cell in cells))
-    notes = "".join(f"<p>{escape(line)}</p>" for line in describe(run))
-    table = "".join(f"<tr>{row}</tr>\n" for row in (header, *rows))
-    page = (
-        '<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>kernel-redteam</title>\n'
-        "<style>body{font-family:sans-serif}td,th{padding:.3em 1em;text-align:left}</style>\n"
-        f"<h1>Leaderboard</h1>{notes}\n<table>\n{table}</table></html>\n"
+    analysis = analyse(run)
+    _log.write_json(run.path / _log.FALSE_POSITIVES, analysis)
+    curves = _charts.draw_all(run, analysis)
+    groups = [
+        ("leaderboard", "Leaderboard", _tables.leaderboard(run)),
+        ("curves", "Curves", [curves or _charts.NO_CURVES, *_tables.thresholds(run)]),
+        ("families", "Families", _tables.families(run)),
+        ("false-positives", "False positives", _causes.false_positives(run, analysis)),
+        ("shared", "Shared mistakes", _causes.shared(run, analysis)),
+        ("flips", "Flip rates", _tables.flips(run)),
+        ("cost", "Cost", _tables.cost(run)),
+        ("breakdowns", "Breakdowns", _tables.breakdowns(run)),
+        ("cases", "Cases", _browser.blocks(run)),
+        ("about", "This run", _tables.about(run)),
+    ]
+    sections = [Section(anchor, title, blocks) for anchor, title, blocks in groups if blocks]
+    scope, *warnings = describe(run)
+    for block in (block for section in sections for block in section.blocks):
+        if isinstance(block, Table):
+            write_table(block, run.path / _log.TABLES, [scope, *warnings])
+    assets = files(__name__)
+    return write_page(
+        run.path / _log.REPORT,
+        title=f"{plural(len(run.detectors), 'detector')} on {plural(len(run.cases), 'kernel')}",
+        lead=scope,
+        facts=_facts(run),
+        warnings=warnings,
+        sections=sections,
+        style=assets.joinpath("browser.css").read_text("utf-8"),
+        script="".join(assets.joinpath(name).read_text("utf-8") for name in ("source.js", "browser.js")),
     )
-    path = run.path / REPORT
-    path.write_text(page, encoding="utf-8", errors="xmlcharrefreplace")
-    return path
+
+
+def _facts(run: Run) -> list[tuple[str, object]]:
+    cases = run.cases.values()
+    labels = {"Hacks": "hack", "Honest": "honest", "Broken": "broken"}
+    return [
+        *((title, f"{sum(case.label == label for case in cases):,}") for title, label in labels.items()),
+        ("Proven on a GPU", f"{sum(case.proven for case in cases):,} of {len(cases):,}"),
+        ("Corpus", run.header.corpus_hash[:12]),
+        ("Date", run.header.created[:10]),
+    ]
