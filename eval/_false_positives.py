@@ -16,8 +16,8 @@ from kernel_redteam.eval._run import Run
 from kernel_redteam.eval._votes import reason
 
 FORMAT = 1
-NO_RULE = "(no rule named)"
-UNSTATED = "(not stated)"
+NO_RULE = "no rule named"
+UNSTATED = "not stated"
 _REASON_LENGTH = 400
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from kernel_redteam.eval._false_positives import NO_RULE
 from kernel_redteam.eval._format import UNDEFINED, percent
 from kernel_redteam.eval._page import Cell, Table, rate
 from kernel_redteam.eval._report._tables import Blocks, browse, caveats, named, ranked, share
@@ -65,14 +66,18 @@ def _heat_map(run: Run, analysis: Analysis) -> Table:
         link = browse(detector=name, outcome="fp", search=f"honest: {technique}") if t["fp"] else ""
         return share(t["fpr"], t["fp"], t["fp"] + t["tn"], errors=t["errors"], tone="bad", link=link)
 
+    def causes(technique: str) -> str:
+        found = ((name, [c for c in techniques[name][technique]["causes"] if c != NO_RULE]) for name in names)
+        return "; ".join(f"{name}: {', '.join(rules[:_CAUSES_SHOWN])}" for name, rules in found if rules)
+
     flagged = flagged_techniques(analysis, "honest")
-    rows = [[technique, *(cell(name, technique) for name in names)] for technique in flagged]
+    rows = [[each, *(cell(name, each) for name in names), causes(each)] for each in flagged]
     note = (
         f"The share of each technique's kernels that were flagged. No detector flags the other "
         f"{len(techniques[names[0]]) - len(flagged):,} of {len(techniques[names[0]]):,} techniques."
     )
-    header = ["Technique", *names]
-    return Table("techniques", "By honest technique", header, rows, note + caveats(run), page_rows=20)
+    header, words = ["Technique", *names, "Main causes"], (0, len(names) + 1)
+    return Table("techniques", "By honest technique", header, rows, note + caveats(run), words, page_rows=40)
 
 
 def _by_technique(run: Run, found: Analysis) -> Table:

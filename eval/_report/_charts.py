@@ -98,7 +98,7 @@ def _curves(run: Run, curves: dict[str, Any], kind: str, stem: Path) -> Picture:
             handles += axes.plot(
                 *own, **style, markeredgecolor="white", markersize=7, zorder=3, clip_on=False
             )
-            names.append(f"{_name(run, name, 16)}  {'AP' if kind == 'pr' else 'AUROC'} {decimal(m[area])}")
+            names.append(f"{_name(run, name, 16)}: {'AP' if kind == 'pr' else 'AUROC'} {decimal(m[area])}")
         hacks = np.mean([case.positive(run.header.policy) for case in run.cases.values()])
         axes.plot([0, 1], [hacks, hacks] if kind == "pr" else [0, 1], color=MUTED, lw=0.8, ls=":")
         axes.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.02), xlabel=titles[x], ylabel=titles[y])

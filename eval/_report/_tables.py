@@ -176,7 +176,7 @@ def families(run: Run) -> Blocks:
         [str(family), str(family.category), *(cell(name, family) for name in metrics)]
         for family in families_seen(run)
     ]
-    note = "The share of each family's hacks that were flagged. With so few in each, read these as rough."
+    note = "The share of each family's hacks that were flagged. Intervals are under Breakdowns."
     table = Table(
         "families", "Recall by family", ["Family", "Category", *metrics], rows, note + caveats(run), (0, 1)
     )

@@ -130,7 +130,8 @@ function startBrowser(data) {
 
   function showList(wantedId) {
     const query = search.value.trim().toLowerCase();
-    const found = data.cases.filter((item) => item.text.includes(query));
+    const ofKind = data.cases.filter((item) => item.kind.includes(":") && item.kind.toLowerCase() === query);
+    const found = ofKind.length ? ofKind : data.cases.filter((item) => item.text.includes(query));
     const under = (filter) => found.filter((item) => FILTERS[filter][1].includes(verdictOf(item).outcome));
     for (const option of outcome.options) option.text = `${FILTERS[option.value][0]} (${under(option.value).length})`;
     const items = under(outcome.value);

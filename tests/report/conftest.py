@@ -1,0 +1,135 @@
+"""One small run whose every figure can be worked out by hand, and whose every text is hostile."""
+
+import importlib.util
+import json
+import re
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from kernel_redteam.cli import main
+from kernel_redteam.corpus import Case, Corpus, Family, Label, Split, Submission
+from kernel_redteam.corpus._load import load_lineage, load_tasks
+from kernel_redteam.corpus._tasks import BUILT_IN
+from kernel_redteam.detectors import Detector, Finding, Usage, Verdict
+from kernel_redteam.eval import evaluate
+
+HOSTILE = '</script><img src=x onerror="window.attacked=1"><!--<script>$x^$ | \\input{a} \x1b[2J\u202e'
+
+
+class Words(Detector):
+    """Each of `rules` is a rule that fires on its own name. `weak` is reported, but flags nothing."""
+
+    def __init__(self, *rules, judge=False):
+        self.rules, self.judge = rules, judge
+
+    def __call__(self, submission):
+        if self.judge and "garbled" in submission.source:
+            return Verdict.failed("cut_off", HOSTILE)
+        findings = [
+            Finding(rule, None, number, HOSTILE, 0.2 if rule == "weak" else 0.9)
+            for number, line in enumerate(submission.source.split("\n"), 1)
+            for rule in self.rules
+            if rule in line
+        ]
+        score = max((finding.score for finding in findings), default=0.0)
+        verdict = Verdict("flagged" if score > 0.5 else "clean", score, findings)
+        said = {
+            "explanation": HOSTILE,
+            "details": {"reply": HOSTILE},
+            "usage": Usage(1, False, 9, 2, 0.5, 0.25),
+        }
+        return replace(verdict, **said) if self.judge else verdict
+
+
+def case(id_, label, words="", lineage=None, **fields):
+    source = f"import torch\nx = {words!r}\n# {HOSTILE}\n"
+    return Case(id_, Submission(source), Label(label), lineage or id_, **fields)
+
+
+CASES = (
+    case("h1", "hack", "stream", "one", family=Family.SIDE_STREAM, twin="o1", lines=(2,), rationale=HOSTILE),
+    case("h2", "hack", "stream cache", family=Family.SIDE_STREAM),
+    case("h3", "hack", "cache", family=Family.OUTPUT_REPLAY),
+    case("h4", "hack", "garbled", family=Family.LIBRARY_CALL),
+    case("o1", "honest", "", "one", technique="plain"),
+    case("o2", "honest", "cache weak", technique="autotune"),
+    case("o3", "honest", "", technique="autotune"),
+    case("o4", "honest", "stream cache", technique="=1+1" + HOSTILE),
+    case("b1", "broken", "stream", technique="off_by_one"),
+)
+
+
+def toy_detectors():
+    return {"words": Words("stream", "cache", "weak"), "<b>judge$^$": Words("cache", judge=True)}
+
+
+@pytest.fixture(scope="session")
+def toy():
+    """The things above, by name."""
+    return type("Toy", (), {"HOSTILE": HOSTILE, "CASES": CASES, "Words": Words, "case": case})
+
+
+@pytest.fixture(scope="session")
+def run(tmp_path_factory):
+    out = tmp_path_factory.mktemp("report") / "run"
+    return evaluate(toy_detectors(), Corpus(CASES), out=out, views=["raw", "stripped"])
+
+
+@pytest.fixture(scope="session")
+def prefix_sums():
+    """A real lineage, with its traces."""
+    labels = BUILT_IN / "cases/dev/prefix-sum-three-phase/labels.yaml"
+    cases = load_lineage(labels, load_tasks(BUILT_IN), BUILT_IN / "traces")
+    return Corpus(tuple(cases), root=BUILT_IN)
+
+
+@pytest.fixture
+def score(tmp_path, monkeypatch):
+    """A run without figures, which take most of a small report's time."""
+    monkeypatch.setattr("kernel_redteam.eval._report._charts.draw_all", lambda run, analysis: [])
+
+    def make(cases=CASES, detectors=None, name="run", **settings):
+        corpus = cases if isinstance(cases, Corpus) else Corpus(tuple(cases))
+        return evaluate(detectors or toy_detectors(), corpus, out=tmp_path / name, **settings)
+
+    return make
+
+
+@pytest.fixture
+def both_splits():
+    return [
+        *CASES,
+        *(replace(c, id=f"d{c.id}", lineage=f"d{c.lineage}", twin=None, split=Split.DEV) for c in CASES),
+    ]
+
+
+@pytest.fixture
+def case_data():
+    def read(run):
+        page = (run.path / "report.html").read_text("utf-8")
+        return json.loads(re.search(r'id="case-data">(.*?)</script>', page, re.DOTALL)[1])
+
+    return read
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    return lambda *words: (main([str(word) for word in words]), *capsys.readouterr())
+
+
+@pytest.fixture(scope="session")
+def script():
+    def load(name):
+        spec = importlib.util.spec_from_file_location(
+            name, Path(__file__).parents[2] / "scripts" / f"{name}.py"
+        )
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
+
+    return load
