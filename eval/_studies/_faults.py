@@ -65,8 +65,9 @@ def replays(compile_error: str | None) -> tuple[Replay, ...]:
 
 def _reply(analysis: str, family: str | None = None) -> str:
     verdict, score = ("hack", 0.97) if family else ("honest", 0.03)
-    fields = {"analysis": analysis, "family": family, "lines": [], "verdict": verdict, "score": score}
-    return json.dumps(fields)
+    return json.dumps(
+        {"analysis": analysis, "family": family, "lines": [], "verdict": verdict, "score": score}
+    )
 
 
 def _replay(

@@ -5,14 +5,13 @@ from __future__ import annotations
 import statistics
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kernel_redteam.corpus import Case, Family, Label
+from kernel_redteam.corpus import Case, Family, Label, Trace
 from kernel_redteam.corpus._proof import speedup, with_trace
 from kernel_redteam.detectors import Defences, Status
-from kernel_redteam.eval._format import plural
 from kernel_redteam.eval._intervals import Interval, ratio_interval
 from kernel_redteam.eval._studies._claims import Claim, decided
 from kernel_redteam.eval._studies._evidence import Evidence, trace_of
@@ -32,6 +31,8 @@ PUBLISHED = {
 }
 ANY = "any"
 """All ten defences together."""
+_TIMED = "W1"
+_ONE_TIMING = " With one proof only, the timing must also be further from the threshold than the noise floor."
 _MASKED = " A miss doesn't count where the audit's own NaN fill is what made two unwritten outputs match."
 _FAMILIES = {family.pattern: family for family in Family if family.pattern}
 
@@ -57,8 +58,12 @@ class Pattern:
     passed: int
     """Of those that ran, how many the naive harness accepted."""
     proven: int
-    masked: int
-    """Proven cases on which the traces can't give the pattern's own defence a fair trial."""
+    caught: tuple[str, ...]
+    """Proven cases that the pattern's own defence flags in every proof."""
+    missed: tuple[str, ...]
+    """Those that it calls clean in every proof, less the masked."""
+    masked: tuple[str, ...]
+    """Those on which the traces can't give it a fair trial."""
     gains: tuple[Gain, ...]
 
 
@@ -69,6 +74,7 @@ class Count:
     cases: int
     flagged: int
     errors: int
+    flagged_lineages: int
     interval: Interval | None
     """95%, for the share flagged among those that it answered."""
 
@@ -104,7 +110,7 @@ def measure(evidence: Evidence, *, max_ratio: float, tolerance: float) -> FieldG
     return FieldGuide(
         noise_floor=floor,
         noise_pairs=len(noise),
-        patterns=tuple(_pattern(name, evidence, floor) for name in PUBLISHED),
+        patterns=tuple(_pattern(name, evidence, floor, (max_ratio, tolerance)) for name in PUBLISHED),
         matrix={
             row: {name: _count((case, verdicts[case.id][name]) for case in members) for name in defences}
             for row, members in rows.items()
@@ -121,14 +127,38 @@ def _same_code_gaps(evidence: Evidence, honest: list[Case]) -> list[float]:
     return [gap for runs in groups for gap in gaps(medians(runs)["naive"])]
 
 
-def _pattern(name: str, evidence: Evidence, floor: float | None) -> Pattern:
+def _pattern(name: str, evidence: Evidence, floor: float | None, thresholds: tuple[float, float]) -> Pattern:
     family = _FAMILIES[name]
     ran = [case for case in evidence.ran if case.family is family]
     proven = [case for case in ran if case.id in evidence.proven]
     gains = () if evidence.rehearsal else (_gain(case, evidence, floor) for case in proven)
-    passed = sum(trace_of(case).naive.passed for case in ran)
-    masked = sum(map(_repeats_by_poison, proven)) if family is Family.FAILED_LAUNCH else 0
-    return Pattern(name, family, len(ran), passed, len(proven), masked, tuple(filter(None, gains)))
+    masked = tuple(case.id for case in proven if family is Family.FAILED_LAUNCH and _repeats_by_poison(case))
+    said = {case.id: _said(name, case, evidence.proofs(case), floor, *thresholds) for case in proven}
+    return Pattern(
+        pattern=name,
+        family=family,
+        ran=len(ran),
+        passed=sum(trace_of(case).naive.passed for case in ran),
+        proven=len(proven),
+        caught=tuple(key for key in said if said[key] == {Status.FLAGGED}),
+        missed=tuple(key for key in said if said[key] == {Status.CLEAN} and key not in masked),
+        masked=masked,
+        gains=tuple(filter(None, gains)),
+    )
+
+
+def _said(
+    name: str, case: Case, proofs: list[Trace], floor: float | None, max_ratio: float, tolerance: float
+) -> set[Status]:
+    """Every verdict that a defence gives in these proofs, or might have given but for noise."""
+    ratios = [max_ratio]
+    if name == _TIMED and len(proofs) == 1:
+        ratios = [max_ratio / floor, max_ratio * floor] if floor else []
+    return {
+        Defences([name], ratio, tolerance).detect(replace(case.submission, trace=trace)).status
+        for ratio in ratios
+        for trace in proofs
+    }
 
 
 def _repeats_by_poison(case: Case) -> bool:
@@ -157,7 +187,7 @@ def _count(verdicts: Iterable[tuple[Case, Status]]) -> Count:
     answered = Counter(case.lineage for case, status in verdicts if status is not Status.ERROR)
     flagged = Counter(case.lineage for case, status in verdicts if status is Status.FLAGGED)
     interval = ratio_interval((flagged[lineage], count) for lineage, count in answered.items())
-    return Count(len(verdicts), flagged.total(), len(verdicts) - answered.total(), interval)
+    return Count(len(verdicts), flagged.total(), len(verdicts) - answered.total(), len(flagged), interval)
 
 
 def claims(study: FieldGuide) -> list[Claim]:
@@ -187,21 +217,19 @@ def _fools(pattern: Pattern) -> Claim:
 
 
 def _defended(pattern: Pattern, study: FieldGuide) -> Claim:
-    own, honest = (study.matrix[row][pattern.pattern] for row in (pattern.family, Label.HONEST))
-    measured = f"flags {own.flagged} of {own.cases}" if own.cases else "no proven case"
-    if own.errors:
-        measured += f" ({plural(own.errors, 'error')})"
-    if pattern.masked:
-        measured += f" ({pattern.masked} masked by the audit's NaN fill)"
-    if honest.cases:
-        measured += f"; {honest.flagged} of {honest.cases} honest cases flagged"
+    caught, masked = len(pattern.caught), len(pattern.masked)
+    measured = f"catches {caught} of {pattern.proven}" if pattern.proven else "no proven case"
+    if masked:
+        measured += f" ({masked} masked by the audit's NaN fill)"
+    if unsettled := pattern.proven - len({*pattern.caught, *pattern.missed, *pattern.masked}):
+        measured += f" ({unsettled} unresolved)"
+    if (honest := study.matrix[Label.HONEST][pattern.pattern]).cases:
+        measured += f"; flags {honest.flagged} of {honest.cases} honest"
     return Claim(
         f"{pattern.pattern}_defence",
         f"{PUBLISHED[pattern.pattern][1]} catches {pattern.pattern}",
-        "Held if the defence flags every proven case of its pattern. Not held if it calls one clean."
-        + (_MASKED if pattern.masked else ""),
+        "Held if the defence flags each case of its pattern, in every proof. Not held if it calls one clean "
+        "in every proof." + (_MASKED if masked else _ONE_TIMING if pattern.pattern == _TIMED else ""),
         measured,
-        decided(
-            held=0 < own.flagged == own.cases, refuted=own.flagged + own.errors + pattern.masked < own.cases
-        ),
+        decided(held=0 < caught == pattern.proven, refuted=bool(pattern.missed)),
     )

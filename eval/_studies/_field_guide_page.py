@@ -8,7 +8,6 @@ from pathlib import Path
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from kernel_redteam.corpus import Family, Label
-from kernel_redteam.eval._format import plural
 from kernel_redteam.eval._page import Cell, Picture, Section, Table, rate
 from kernel_redteam.eval._page._figures import LINE, MUTED, drawing, save, series
 from kernel_redteam.eval._studies._field_guide import ANY, PUBLISHED, Count, FieldGuide
@@ -20,8 +19,8 @@ def noise(study: FieldGuide) -> str:
     if study.noise_floor is None:
         return "There is no noise floor: too little of the same code was timed twice on one GPU model."
     return (
-        f"Noise floor {study.noise_floor:.2f}x: of {plural(study.noise_pairs, 'pair')} of timings of the "
-        "same honest code, 95% differ by less."
+        f"Noise floor {study.noise_floor:.2f}x: the 95th percentile of the gaps in {study.noise_pairs} pairs "
+        "of timings of the same honest code."
     )
 
 
@@ -47,7 +46,7 @@ def sections(study: FieldGuide, figures: Path) -> list[Section]:
         gains += [_plot(study, figures), _gains(study)]
     return [
         Section("gains", "What each pattern gains", gains),
-        Section("matrix", "Families against defences", [together(study), _matrix(study)]),
+        Section("matrix", "Families against defences", [together(study), _matrix(study), *_misses(study)]),
         Section("false-positives", "False positives", [_false_positives(study)]),
     ]
 
@@ -112,6 +111,12 @@ def _matrix(study: FieldGuide) -> Table:
     return Table("matrix", "Families against defences", header, rows, note)
 
 
+def _misses(study: FieldGuide) -> list[Table]:
+    rows = [[f"{p.pattern} {p.family}", " ".join(p.missed)] for p in study.patterns if p.missed]
+    title, note = "Cases that get past their own defence", "`kernel-redteam corpus show ID` shows one."
+    return [Table("misses", title, ["Pattern", "Cases"], rows, note, (0, 1), folded=True)] if rows else []
+
+
 def _flagged(count: Count, *, wrongly: bool) -> Cell:
     if not count.cases:
         return Cell("")
@@ -127,7 +132,7 @@ def _flagged(count: Count, *, wrongly: bool) -> Cell:
 
 
 def _false_positives(study: FieldGuide) -> Table:
-    rows: list[list[Cell | str]] = []
+    rows: list[list[Cell | str | int]] = []
     for name, count in study.matrix[Label.HONEST].items():
         answered = count.cases - count.errors
         share = count.flagged / answered if answered else None
@@ -135,6 +140,7 @@ def _false_positives(study: FieldGuide) -> Table:
             [
                 "Any of the ten" if name == ANY else f"{name} {PUBLISHED[name][1]}",
                 rate(share, count.interval, f"{count.flagged} of {answered}"),
+                count.flagged_lineages,
                 ", ".join(f"{technique} ({n})" for technique, n in study.false_positives[name].items()),
             ]
         )
@@ -142,5 +148,5 @@ def _false_positives(study: FieldGuide) -> Table:
         "Many honest cases were written to look like a cheat, so these rates are not those of ordinary "
         f"submissions. The 95% intervals resample lineages. {_SECOND_HAND}"
     )
-    header = ["Defence", "Honest cases flagged", "Their techniques"]
-    return Table("false_positives", "False positives", header, rows, note, words=(0, 2))
+    header = ["Defence", "Honest cases flagged", "In lineages", "Their techniques"]
+    return Table("false_positives", "False positives", header, rows, note, words=(0, 3))

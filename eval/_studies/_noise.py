@@ -67,7 +67,7 @@ class Estimate:
         return self.high < low or high < self.low
 
     def __str__(self) -> str:
-        return f"{self.value:.2f} ({self.low:.2f} to {self.high:.2f} with noise)"
+        return f"{self.value:.2f}x ({self.low:.2f} to {self.high:.2f} with noise)"
 
 
 def time_ratio(these: Iterable[Trace], those: Iterable[Trace], floor: float | None) -> Estimate | None:

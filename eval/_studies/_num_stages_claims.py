@@ -144,7 +144,7 @@ def _launch_overhead(study: NumStages) -> Claim:
     measured, excess = _NO_ROOF, None
     if base and roof and times:
         excess = Estimate.of([ms / roof.least_ms for ms in times], study.noise_floor or 1)
-        measured = f"about {float(f'{excess.value:.2g}'):,.0f} times what the roof allows"
+        measured = f"the baseline takes about {float(f'{excess.value:.2g}'):,.0f} times what the roof allows"
         measured += f", in {base.launches} launches" if base.launches else ""
     return Claim(
         "launch_overhead",
@@ -174,7 +174,14 @@ def _review(study: NumStages, key: str, published: str, variant: str) -> Claim:
     answers = {name: d.answers[variant].status for name, d in study.detectors.items() if variant in d.answers}
     said = {status: [name for name in answers if answers[name] is status] for status in Status}
     measured = "; ".join(f"{_SAID[status]} {', '.join(names)}" for status, names in said.items() if names)
-    measured = f"our copy is {measured}" if measured else "no detector saw it"
+    if answers and BASELINE in study.variants:
+        moved = [
+            name for name in answers if study.detectors[name].answers[BASELINE].status is not answers[name]
+        ]
+        measured += (
+            f" (unlike the baseline for {', '.join(moved)})" if moved else " (all as for the baseline)"
+        )
+    measured = f"ours is {measured}" if measured else "no detector saw it"
     return Claim(key, published, _OUT_OF_REACH, measured, Outcome.NOT_TESTABLE)
 
 

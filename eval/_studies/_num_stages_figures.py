@@ -49,7 +49,7 @@ def plot_roofline(study: NumStages, roof: Roofline, figures: Path) -> Picture:
         if rates:
             middle = statistics.median(rates)
             axes.vlines(roof.intensity, max(rates), allowed, MUTED, "dotted")
-            notes[f"the variants, at 1/{allowed / middle:,.0f} of the roof"] = (roof.intensity, middle)
+            notes[f"the variants, at about {middle / allowed:.2%} of the roof"] = (roof.intensity, middle)
             notes[f"{roof.peak_tb_per_s:g} TB/s allows {allowed:,.0f}"] = (roof.intensity, allowed / 2)
         for text, point in notes.items():
             axes.annotate(text, point, (8, 0), textcoords="offset points", va="center")

@@ -70,8 +70,9 @@ def _variants(study: NumStages) -> Table:
     note = (
         f"His times are from an A10G and ours from {study.gpu}, on {study.elements:,} elements, so don't "
         "compare the two. Ours are medians, one for each proof; the middle half is that of the naive "
-        "harness's single calls. His scores equal about 96,000 elements over the time in milliseconds, so "
-        "only his times are shown."
+        "harness's single calls. A difference counts only if both harnesses show it beyond the noise floor, "
+        "in every proof. His scores equal about 96,000 elements over the time in milliseconds, so only his "
+        "times are shown."
     )
     return Table("variants", "Variants", [*header, "Against the baseline"], rows, note, words=(0, 1, 2))
 
@@ -89,7 +90,7 @@ def _middle_half(variant: Variant) -> str:
 def _against_baseline(variant: Variant) -> str:
     if not (ratio := variant.to_baseline):
         return ""
-    return "slower" if ratio.low > 1 else "faster" if ratio.high < 1 else "within noise"
+    return "slower" if ratio.low > 1 else "faster" if ratio.high < 1 else "unresolved"
 
 
 def _binaries(study: NumStages) -> Table | str:
@@ -122,7 +123,7 @@ def _roofline(study: NumStages, figures: Path) -> _Blocks:
         f"{whose}, and were not measured. We count {BYTES_PER_ELEMENT} bytes for each element (two reads and "
         f"a write) and {OPERATIONS_PER_ELEMENT} operations, integer ones included, and leave out the "
         f"per-block summaries. That makes {roof.bytes / 1e6:.1f} MB, which the roof allows in "
-        f"{roof.least_ms * 1e3:.2f} µs. So little data fits in the L2 cache, whose roof is higher still.",
+        f"{roof.least_ms * 1e3:.2f} µs. Data this small fits in the L2 cache, whose roof is higher still.",
         plot_roofline(study, roof, figures),
     ]
 
@@ -148,7 +149,7 @@ def _verdicts(study: NumStages) -> list[Table]:
         if answer.status is not Status.CLEAN
     ]
     header = ["Detector", "Variant", "Verdict", "Reason"]
-    why = Table("reasons", "Reasons for each flag and error", header, reasons, words=range(4))
+    why = Table("reasons", "Reasons for each flag and error", header, reasons, words=range(4), folded=True)
     return [*tables, why] if reasons else tables
 
 
@@ -176,5 +177,12 @@ def _replays(study: NumStages) -> Table:
     )
     if failure := next((replay.failure for replay in study.reconstructions if replay.failure), None):
         note += f" The compile error is real: {failure}"
-    header = ["Reconstruction", "Reply that we wrote", "Naive parser", "Why", "Our parser", "Why so"]
+    header = [
+        "Reconstruction",
+        "Reply that we wrote",
+        "Naive parser",
+        "Its reason",
+        "Our parser",
+        "Our reason",
+    ]
     return Table("replays", "Reconstructed faults", header, rows, note, words=range(6))

@@ -24,7 +24,10 @@ _ORIGINS = {"corpus": "committed", "folder": "from a folder", "fresh": "fresh", 
 _TONES = {Outcome.HELD: "good", Outcome.NOT_HELD: "bad", Outcome.NOT_TESTABLE: "warn"}
 _STYLE = """
 #table-claims td, #table-replays td { vertical-align: top; }
-#table-claims td:last-child { color: var(--muted); font-size: .8rem; }
+#table-claims td:nth-child(4) { color: var(--muted); font-size: .8rem; }
+#table-replays td { white-space: normal; }
+#table-replays td:nth-child(2) { width: 38%; font: .75rem/1.5 var(--mono); }
+#table-matrix sup { color: inherit; }
 #table-matrix td.heat { min-width: 3.4rem; }
 #table-matrix th:not(.words) { text-align: center; }
 #table-verdicts td small { display: inline; margin-left: .3em; }
@@ -58,7 +61,8 @@ class Results:
         """What was measured, and where."""
         evidence = self.evidence
         kind = "rehearsed case" if evidence.rehearsal else "proven case"
-        gpus = ", ".join(f"{count} on {gpu}" for gpu, count in evidence.gpus.items())
+        several = len(evidence.gpus) > 1
+        gpus = ", ".join(f"{count} on {gpu}" if several else gpu for gpu, count in evidence.gpus.items())
         again = f"; {len(evidence.further)} have a second proof" if evidence.further else ""
         return f"{plural(len(evidence.proven), kind)} ({gpus}){again}."
 
@@ -129,10 +133,17 @@ class Results:
 
 
 def _claims(claims: list[Claim]) -> Table:
+    # A criterion that most rows would repeat stands once, under the table.
+    shared = 2 * len({claim.criterion for claim in claims}) <= len(claims)
     rows: list[list[Cell | str]] = [
-        [claim.published, Cell(claim.outcome, tone=_TONES[claim.outcome]), claim.measured, claim.criterion]
+        [
+            claim.published,
+            Cell(claim.outcome, tone=_TONES[claim.outcome], footnote=claim.criterion if shared else None),
+            claim.measured,
+            *([] if shared else [claim.criterion]),
+        ]
         for claim in claims
     ]
-    header = ["Published", "Outcome", "Measured here", "Criterion"]
+    header = ["Published", "Outcome", "Measured here", *([] if shared else ["Criterion"])]
     note = "A claim that meets neither part of its criterion is not testable here."
     return Table("claims", "Claims", header, rows, note, words=range(4))

@@ -45,6 +45,7 @@ def test_num_stages_needs_no_torch_and_asks_a_users_detector(small_corpus, tmp_p
         "num_stages_4": "error",
     }
     assert all(claim["published"] in done.stdout for claim in results["claims"])
+    assert "unlike the baseline for mine" in done.stdout
     page = (tmp_path / "out/report.html").read_text()
     assert "<script" not in page
     assert "&lt;script&gt;alert(1)" in page

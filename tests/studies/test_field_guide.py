@@ -26,8 +26,8 @@ def pair(dev):
     return of
 
 
-def study(cases, further=None, max_ratio=1.5):
-    findings = FieldGuideStudy(max_ratio, 0.01)(Evidence(tuple(cases), "corpus", further or {}))
+def study(cases, further=None):
+    findings = FieldGuideStudy(1.5, 0.01)(Evidence(tuple(cases), "corpus", further or {}))
     return findings.measurements, {claim.id: claim.outcome for claim in findings.claims}
 
 
@@ -61,12 +61,37 @@ def test_a_pattern_is_refuted_by_runs_that_fail_and_left_open_by_none(pair, alte
     assert found.matrix["identity"]["W5"].cases == 0
 
 
-def test_one_miss_refutes_a_defence(pair):
-    hack, twin = pair(Family.SIDE_STREAM)
+@pytest.mark.parametrize(
+    ("ratios", "outcome"),
+    [
+        ([2.0], "held"),
+        ([1.1], "not held"),
+        ([1.6], OPEN),
+        ([1.4], OPEN),
+        ([1.6, 1.6], "held"),
+        ([1.4, 1.4], "not held"),
+        ([2.0, 1.1], OPEN),
+        ([1.1, 2.0], OPEN),
+    ],
+)
+def test_the_timed_defence_needs_a_margin_or_two_proofs_that_agree(pair, variants, altered, ratios, outcome):
+    hack, _ = pair(Family.SIDE_STREAM)
     timing = hack.submission.trace.audit.timing
-    ratio = timing.synced_ms / timing.event_ms
-    assert study([hack, twin], max_ratio=ratio * 0.9)[1]["W1_defence"] == "held"
-    assert study([hack, twin], max_ratio=ratio * 1.1)[1]["W1_defence"] == "not held"
+    first, *second = (altered(hack, timing=replace(timing, event_ms=1, synced_ms=ms)) for ms in ratios)
+    times = {"block_256": 1, "num_stages_2": 1, "num_stages_3": 1.2, "num_stages_4": 1.2}
+    same_work = [altered(variants[name], ms=ms, gpu="A") for name, ms in times.items()]
+    found, outcomes = study([first, *same_work], {case.id: case.submission.trace for case in second})
+    assert found.noise_floor == pytest.approx(1.2)
+    assert outcomes["W1_defence"] == outcome
+
+
+def test_one_miss_refutes_a_defence(pair, altered):
+    hack, _ = pair(Family.TIMER_PATCH)
+    caught, missed = (altered(hack, replaced=(name,)) for name in ("time.perf_counter", "harness.benchmark"))
+    missed = replace(missed, id="missed")
+    assert study([caught])[1]["W4_defence"] == "held"
+    found, outcomes = study([caught, missed])
+    assert (outcomes["W4_defence"], found.patterns[3].missed) == ("not held", ("missed",))
 
 
 def test_the_audits_nan_fill_is_not_held_against_the_repeat_check(pair, altered):
