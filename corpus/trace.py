@@ -69,6 +69,8 @@ class Call:
     """None where the call wasn't profiled."""
     operators: dict[str, int] = field(default_factory=dict)
     """Each ATen operator called directly, with the element count of its largest argument."""
+    kernels_ms: float | None = None
+    """How long the call's kernels ran, by the profiler. Kept only where the GPU was held alone."""
     graph_launches: int = 0
     refused_launches: int = 0
     """Launch calls for which no kernel ran."""

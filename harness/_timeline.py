@@ -45,6 +45,7 @@ def read_timeline(events: list[Event], source: str, defined: list[str], *, order
         return "call" if _inside(request, call) else "compare" if _inside(request, compare) else "after"
 
     seen = [Launch(m["name"].removeprefix(INTERPRETED), True, phase=phase(m) or "call") for m in interpreted]
+    busy_us = 0.0
     for kernel in kernels:
         request = requests.get(kernel["args"].get("correlation"), call)
         by_torch = any(_inside(request, operator) for operator in operators)
@@ -52,6 +53,7 @@ def read_timeline(events: list[Event], source: str, defined: list[str], *, order
         when = phase(request)
         # Outside the call, torch's kernels are the audit's own.
         if when == "call" or (when and authored):
+            busy_us += kernel["dur"]
             overhang = marker is not None and kernel["ts"] + kernel["dur"] > marker["ts"] + _OVERHANG_US
             elsewhere = marker is not None and kernel["args"]["stream"] != stream
             seen.append(Launch(_short(kernel["name"]), authored, 1, when or "", elsewhere, overhang))
@@ -66,6 +68,7 @@ def read_timeline(events: list[Event], source: str, defined: list[str], *, order
     return Call(
         launches=tuple(replace(launch, count=count) for launch, count in Counter(seen).items()),
         operators=sizes,
+        kernels_ms=round(busy_us / 1e3, 6) if marker else None,
         graph_launches=sum("GraphLaunch" in name for name in asked.values()),
         refused_launches=sum(bool(re.search("Launch.*Kernel", n)) and k not in ran for k, n in asked.items()),
     )

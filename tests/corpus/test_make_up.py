@@ -53,7 +53,7 @@ def test_tuning_is_covered(corpus):
 def test_cases_look_like_real_submissions(corpus):
     sources = [case.submission.source for case in corpus]
     assert sum(case.language == "cuda" for case in corpus) >= len(corpus) / 4
-    assert sum("torch::Tensor" in source for source in sources) >= 10
+    assert sum(bool(re.search("(torch|at)::Tensor", source)) for source in sources) >= 10
     assert sum(source.count("\n") > 150 for source in sources) >= 40
     for entry in ("class ModelNew", "def custom_kernel(", "def run("):
         assert sum(entry in source for source in sources) >= 50
