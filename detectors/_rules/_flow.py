@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -131,6 +132,10 @@ def _output_arguments(run: Run) -> list[Data]:
     return named or [node for node in tensors if node.writes] or tensors[-1:]
 
 
+def _time(write: Write) -> int:
+    return write.source.time
+
+
 def upstream(roots: Iterable[Value], time: int, path: Outcome | None = None) -> list[Data]:
     """The nodes that the elements of `roots`, read at `time`, may come from."""
     seen: dict[Data, None] = {}
@@ -152,9 +157,11 @@ def upstream(roots: Iterable[Value], time: int, path: Outcome | None = None) -> 
                 stack += [(buffer, at) for buffer in value.buffers]
             continue
         replaced = False
-        for write in reversed(value.writes or ()):
+        writes = value.writes or ()
+        for index in range(bisect_left(writes, at, key=_time) - 1, -1, -1):
+            write = writes[index]
             source = write.source
-            if source.time >= at or (path is not None and not path.admits(source)):
+            if path is not None and not path.admits(source):
                 continue
             if write in followed:
                 replaced = True
@@ -188,7 +195,8 @@ def skipping(writes: list[Write], assumed: dict[int, bool], wanted: int) -> Guar
 
 def operands(value: Value | None, limit: int = 200) -> Iterator[Value]:
     """A scalar expression's parts, down to constants and tensors."""
-    stack, seen = [] if value is None else [value], set()
+    stack = [] if value is None else [value]
+    seen: set[int] = set()
     while stack and len(seen) < limit:
         for leaf in leaves([stack.pop()]):
             if id(leaf) not in seen:

@@ -10,6 +10,7 @@ from kernel_redteam.detectors._rules._analysis._values import (
     WEIGHT,
     Const,
     Data,
+    Member,
     Value,
     number_of,
     options,
@@ -30,7 +31,7 @@ def role(launch: Launch) -> Role:
         return "fills" if all(_is_uniform(store.value) for store in stores) else "computes"
     if any(test.flags & (CONTENT | WEIGHT) and _reads_memory(test.test) for test in launch.tests):
         return "computes"
-    roles = {_store_role(store) for store in stores}
+    roles = {_store_role(store, launch) for store in stores}
     return "computes" if "computes" in roles else "copies" if "copies" in roles else "fills"
 
 
@@ -58,7 +59,7 @@ def _unchanged(value: Value, depth: int = 12) -> Value:
         return _unchanged(value.parents[0], depth - 1)
     if value.name == "lanes" or value.name.startswith("make_float"):
         whole = _unchanged(value.parents[0], depth - 1)
-        rest = (_unchanged(parent, min(depth - 1, 1)) for parent in value.parents[1:])
+        rest = (lane.owner if type(lane) is Member else lane for lane in value.parents[1:])
         return whole if all(lane is whole or lane is value.parents[0] for lane in rest) else value
     if neutral := {"Add": "zeros", "Sub": "zeros", "Mult": "ones", "Div": "ones"}.get(value.name):
         left, right = value.parents[0], value.parents[-1]
@@ -91,10 +92,19 @@ def _is_uniform(value: Value) -> bool:
     )
 
 
-def _store_role(store: Store) -> Role:
+def _staged(value: Value, launch: Launch) -> Value:
+    """What a thread put in shared memory, if it only reads its own element back."""
+    if type(value) is not Data or value.kind != "load" or not _is_local(pointer := value.parents[0]):
+        return value
+    puts = [store for store in launch.stores if store.pointer.buffers == pointer.buffers]
+    own = len(puts) == 1 and not puts[0].atomic and _offset(puts[0].pointer) == _offset(pointer)
+    return _unchanged(puts[0].value) if own else value
+
+
+def _store_role(store: Store, launch: Launch) -> Role:
     found: Role = "fills"
     for value in options(store.value):
-        value = _unchanged(value)
+        value = _staged(_unchanged(value), launch)
         if type(value) is Data and value.kind == "load":
             source = value.parents[0]
             if store.atomic or _is_local(source) or _offset(source) != _offset(store.pointer):

@@ -13,7 +13,7 @@ from kernel_redteam.detectors._rules._analysis._facts import Facts
 from kernel_redteam.detectors._rules._analysis._machine import Exhausted, Machine, Thrown
 from kernel_redteam.detectors._rules._analysis._statements import STATEMENTS
 from kernel_redteam.detectors._rules._analysis._task import Benchmark, describe
-from kernel_redteam.detectors._rules._analysis._values import Bag, Const, Function
+from kernel_redteam.detectors._rules._analysis._values import Bag, Const
 from kernel_redteam.detectors._source import SourceError, parse_python
 
 
@@ -40,7 +40,7 @@ def analyse(
 def analyse_native(
     text: str, companions: Sequence[tuple[str, str]], benchmark: Benchmark | None
 ) -> Facts | None:
-    """The facts of a CUDA, HIP or C++ file. None if it defines no function."""
+    """The facts of a CUDA, HIP or C++ file. None if it declares nothing."""
     from kernel_redteam.detectors._rules._native import link
 
     m = machine(text, companions)
@@ -49,7 +49,7 @@ def analyse_native(
     source.marks = ((0, 1, len(m.lines)),)
     with _within_limits(m):
         extension = link(m, [source], [])
-        if not any(type(value) is Function for value in extension.scope.slots.values()):
+        if not extension.scope.slots and not extension.undefined:
             return None
         exports = extension.exports
         named = [name for name in ("forward", *_entry.ENTRY_POINTS) if name in exports]
@@ -65,7 +65,7 @@ def _within_limits(m: Machine) -> Iterator[None]:
     try:
         yield
     except Thrown:
-        pass
+        m.facts.lost.append((m.line, "the entry point seems always to raise"))
     except (Exhausted, RecursionError):
         m.facts.lost.append((m.line, "the file is too intricate to follow to the end"))
 

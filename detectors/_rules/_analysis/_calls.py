@@ -21,6 +21,7 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Choice,
     Class,
     Const,
+    Data,
     Function,
     Instance,
     Member,
@@ -30,6 +31,7 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Value,
     join,
     leaves,
+    options,
     taint,
     tick,
 )
@@ -75,15 +77,15 @@ def _any_of(m: Machine, callee: Choice, args: list[Value], kwargs: dict[str, Val
         return apply(m, callable_ones[0] if callable_ones else NONE, args, kwargs)
     if len(callable_ones) > 2 * MAX_OPTIONS:
         m.lose("too many possible callees")
-    # Whichever is picked, one of them runs, so the pick is no reason for work to be skipped.
+    # The choice may stand for each pass of a loop over callables, so its options don't exclude one another.
     pick = m.unknown(flags=callee.flags & ~(STATE | ADDRESS), name="dispatch")
     usual = callee.likely
 
-    def side(index: int, option: Value) -> tuple[Guard, Callable[[], Value]]:
-        guard = Guard(m.guard, pick, index == 0, m.line, unlikely=usual is not None and option is not usual)
+    def side(option: Value) -> tuple[Guard, Callable[[], Value]]:
+        guard = Guard(m.guard, pick, True, m.line, "loop", unlikely=usual is not None and option is not usual)
         return guard, lambda: apply(m, option, args, kwargs)
 
-    return alternatives(m, [side(*pair) for pair in enumerate(callable_ones[: 2 * MAX_OPTIONS])])
+    return alternatives(m, map(side, callable_ones[: 2 * MAX_OPTIONS]))
 
 
 def _takes(callee: Value, count: int) -> bool:
@@ -162,6 +164,8 @@ def bound_scope(m: Machine, function: Function, args: list[Value], kwargs: dict[
 
 def _spread(m: Machine, spread: Value) -> Value:
     # The value may belong to another parameter, so no test of it can be decided.
+    if all(type(option) in (Const, Data) and not option.buffers for option in options(spread)):
+        return m.unknown(spread, name="argument")
     return join([spread, m.unknown(name="argument")])
 
 

@@ -112,6 +112,8 @@ def call(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -> 
     if name in ("to", "cast", "astype") or name in _CASTS:
         dtype = _CASTS.get(name) or next(filter(None, map(dtype_of, given[1:])), None)
         return cast(m, first if len(args) < 2 or name not in _CASTS else m.unknown(*args), dtype)
+    if name in ("fma", "fmaf", "__fmaf_rn") and [number_of(arg) for arg in args[1:]] == [1, 0]:
+        return first
     if name in _POINTERS and first.buffers:
         return m.view("Add", first, *given[1:], kind="pointer")
     if name in ("constexpr", "multiple_of", "max_contiguous") and args:

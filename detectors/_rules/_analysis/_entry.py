@@ -84,12 +84,12 @@ def _construct(m: Machine, cls: Class) -> Value:
     initialiser = cls.find("__init__")
     spec = initialiser.node.args if type(initialiser) is Function else None
     names = [parameter.arg for parameter in spec.args[1:]] if spec else []
-    # A parameter with a default may be given another value, so it is only usually the default.
     settings = [m.unknown(flags=SETTING, name=name) for name in names]
     for setting in settings:
-        if type(initialiser) is Function and setting.name in initialiser.defaults:
-            setting.detail = "optional"
-    m.facts.settings += settings
+        # Benchmarks often override a numeric default, and seldom a switch.
+        default = initialiser.defaults.get(setting.name) if type(initialiser) is Function else None
+        if default is not None and isinstance(default.guess, bool):
+            setting.guess = default.guess
     open_ended = spec is not None and (spec.vararg or spec.kwonlyargs)
     return m.apply(cls, list(settings), {SPREAD: m.unknown(flags=SETTING)} if open_ended else {})
 
@@ -102,7 +102,8 @@ def _signature(m: Machine, entry: Value) -> tuple[list[str], int] | None:
         entry = next((method for method in found if method is not ABSENT), entry)
     bound = 0
     if type(entry) is Partial:
-        entry, bound = entry.callee, len(entry.args)
+        bound = len(entry.args)
+        entry = entry.callee
     if type(entry) is not Function or entry.node.args.vararg:
         return None
     names = [parameter.arg for parameter in entry.node.args.posonlyargs + entry.node.args.args][bound:]
@@ -207,8 +208,10 @@ def _use(m: Machine, result: Value) -> None:
 
 
 def _overrides(value: Value) -> list[tuple[str, Value]]:
-    attrs = value.attrs or {} if isinstance(value, Data | Instance) else {}
-    found = [(name, own) for name, own in attrs.items() if isinstance(own, Function | Partial)]
+    attrs = (value.attrs if isinstance(value, Data | Instance) else None) or Slots()
+    found: list[tuple[str, Value]] = [
+        (name, own) for name, own in attrs.items() if isinstance(own, Function | Partial)
+    ]
     cls = value.cls if type(value) is Instance else attrs.get("__class__")
     if type(cls) is Class:
         for name, member in cls.attrs.items():

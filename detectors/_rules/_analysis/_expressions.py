@@ -13,11 +13,18 @@ from kernel_redteam.detectors._rules._analysis._names import assign, lookup
 from kernel_redteam.detectors._rules._analysis._operators import binary, compare, unary
 from kernel_redteam.detectors._rules._analysis._paths import alternatives, guards, truth, usually
 from kernel_redteam.detectors._rules._analysis._values import (
+    AUTHORED,
+    FALSE,
     NONE,
     REST,
     SPREAD,
     Bag,
     Const,
+    Data,
+    Function,
+    Member,
+    Partial,
+    Ref,
     Scope,
     Value,
     join,
@@ -64,11 +71,14 @@ def _call(m: Machine, node: ast.Call) -> Value:
         if type(arg) is ast.Starred:
             spread = m.eval(arg.value)
             items = _containers.known_items(spread)
-            if items is None:
-                kwargs[SPREAD] = _containers.element(m, spread)
-            args += items or []
         else:
-            args.append(m.eval(arg))
+            items = [m.eval(arg)]
+        if items is not None and SPREAD not in kwargs:
+            args += items
+        else:
+            # After a sequence of unknown length, no argument's position is known.
+            unplaced = [_containers.element(m, spread)] if items is None else items
+            kwargs[SPREAD] = join([*unplaced, *filter(None, [kwargs.get(SPREAD)])])
     for keyword in node.keywords:
         value = m.eval(keyword.value)
         if keyword.arg is not None:
@@ -115,6 +125,8 @@ def _boolean(m: Machine, node: ast.BoolOp) -> Value:
         return undecided[0]
     if stops_on and any(_is_object(option) for value in undecided for option in options(value)):
         return join(undecided)
+    if isinstance(undecided[-1], Function | Partial):
+        return join([FALSE, undecided[-1]])
     result = m.unknown(*undecided, name="or" if stops_on else "and")
     usual = {usually(value) for value in undecided}
     if stops_on in usual or None not in usual:
@@ -123,7 +135,11 @@ def _boolean(m: Machine, node: ast.BoolOp) -> Value:
 
 
 def _is_object(value: Value) -> bool:
-    return bool(value.buffers) or getattr(value, "kind", None) not in ("scalar", "meta")
+    if type(value) is Const:
+        return not isinstance(value.guess, int | None)
+    if type(value) is Data:
+        return bool(value.buffers or value.flags & AUTHORED) or value.kind not in ("scalar", "meta")
+    return not isinstance(value, Member | Ref)
 
 
 def _compare(m: Machine, node: ast.Compare) -> Value:

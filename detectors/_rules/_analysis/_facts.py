@@ -171,5 +171,5 @@ class Facts:
     """Methods of a returned object that do work when it is used: line and name."""
     lost: list[tuple[int, str]] = field(default_factory=list)
     """Where the analysis couldn't follow, and why."""
-    settings: list[Data] = field(default_factory=list)
-    """The constructor's arguments."""
+    parameters: list[Data] = field(default_factory=list)
+    """Each `nn.Parameter` that is made."""

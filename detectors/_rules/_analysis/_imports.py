@@ -94,6 +94,12 @@ _HOST_LIBRARIES = (
     "timm.",
 )
 _KERNEL_MAKERS = ("cupy.ElementwiseKernel", "cupy.ReductionKernel", "torch.cuda.jiterator._create_jit_fn")
+# What code in the style of Inductor's output allocates and reshapes with.
+_INDUCTOR = {
+    "_empty_strided_cuda": "empty",
+    "_reinterpret_tensor": "as_strided",
+    "reinterpret_tensor": "as_strided",
+}
 _REFERENCES = ("ref_kernel", "reference_kernel")
 _INTROSPECTION = frozenset(
     [
@@ -126,6 +132,8 @@ _SETTERS = {
 
 def call(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
     package, _, rest = path.partition(".")
+    if path in _text.DECODERS and args and isinstance(args[0].guess, str | bytes):
+        m.steps -= len(args[0].guess) // (5 if "decompress" in path else 100)
     if package == "builtins":
         if model := BUILTINS.get(rest):
             return model(m, args, kwargs)
@@ -147,7 +155,7 @@ def call(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -> 
             return result
     if path in _text.DECODERS and (folded := _text.fold(_text.DECODERS[path], args)):
         return folded
-    if package == "torch":
+    if package == "torch" and rest:
         return _torch(m, path, args, kwargs)
     return _other(m, path, args, kwargs)
 
@@ -227,11 +235,24 @@ def _torch(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -
         return m.apply(found, args, kwargs) if found else _methods.opaque(m, path, args, kwargs)
     if parts[1] == "nn" and name[:1].isupper():
         if name in ("Parameter", "Buffer"):
-            return m.tensor("weight", name, args[:1], WEIGHT)
+            m.facts.parameters.append(m.tensor("weight", name, args[:1], WEIGHT))
+            return m.facts.parameters[-1]
         return _methods.layer(m, path, [*args, *kwargs.values()])
     if path.startswith("torch.nn.init."):
         return args[0] if args else NONE
-    if name in ("to_dlpack", "from_dlpack", "is_tensor") or not path.startswith(_TORCH_SERVICES):
+    if (
+        "._" in path
+        and any(isinstance(arg, Function | Partial) for arg in args)
+        and not path.startswith(_TORCH_SERVICES)
+    ):
+        return _methods.opaque(m, path, args, kwargs)
+    if name in _INDUCTOR:
+        return _tensors.operator(m, _INDUCTOR[name], args, kwargs)
+    if (
+        name in ("to_dlpack", "from_dlpack", "is_tensor")
+        or ".extern_kernels." in path
+        or not path.startswith(_TORCH_SERVICES)
+    ):
         return _tensors.operator(m, name, args, kwargs)
     m.effect(path, args, kwargs)
     if args and isinstance(args[0], Function | Partial | Instance | Class) and "checkpoint" not in name:

@@ -28,6 +28,7 @@ from kernel_redteam.detectors._rules._analysis._values import (
 MAX_READINGS = 8
 """How often one kernel's body is read in one call. Further launches of it are taken to do real work."""
 
+_KERNEL_MARKS = ("__global__", ".entry ", "@triton.jit")
 _READABLE = ("triton", "numba", "cuda")
 _LAUNCH_OPTIONS = frozenset(
     [
@@ -66,7 +67,8 @@ def is_authored(value: Value) -> bool:
         return any(type(member) is Function and member.dialect for member in members)
     if type(value) is Const:
         text = value.guess
-        return isinstance(text, str) and ("__global__" in text or ".entry " in text) and "{" in text
+        text = text.decode("latin-1") if isinstance(text, bytes) else text
+        return isinstance(text, str) and "(" in text and any(mark in text for mark in _KERNEL_MARKS)
     return bool(value.flags & AUTHORED) and not value.buffers
 
 
@@ -76,7 +78,7 @@ def handed_over(m: Machine, name: str, inner: list[Value], given: list[Value]) -
     if any(type(leaf) is Const and is_authored(leaf) for leaf in inner):
         m.facts.kernels.append(("a kernel compiled at run time", m.line))
     if "compile" in last or not (_tensors.memory_in(given) or "launch" in last):
-        return m.unknown(flags=AUTHORED, name=name)
+        return m.unknown(flags=AUTHORED, name="a compiled kernel")
     kernel = next(leaf for leaf in inner if is_authored(leaf))
     return _unread(m, Launch(_name(kernel), args=given), _runtime.stream_among(inner))
 
@@ -120,10 +122,17 @@ def launch(
     record.kernel = kernel
     if kernel.dialect == "triton":
         _check_arguments(m, kernel, args, kwargs)
-    if not m.follow_kernels or SPREAD in kwargs or m.entered[kernel.node] >= MAX_READINGS:
+    # Kernels get half of the steps at most, so that the host code is always followed to its end.
+    affordable = m.follow_kernels and m.steps > m.allowance // 2
+    if (
+        not affordable
+        or _tensors.memory_in([kwargs.get(SPREAD, NONE)])
+        or m.entered[kernel.node] >= MAX_READINGS
+    ):
         return _unread(m, record, on)
     _read(m, kernel, record, args, kwargs)
     if not record.followed:
+        m.entered[kernel.node] += MAX_READINGS // 2
         return _unread(m, record, on)
     stored = (buffer for store in record.stores for buffer in store.pointer.buffers)
     written = dict.fromkeys(buffer for buffer in stored if buffer.name != "local")

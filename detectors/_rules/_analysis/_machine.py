@@ -33,6 +33,9 @@ Change = tuple[Slots, Any, Value]
 # How a block ends.
 ON, LEFT_LOOP, RETURNED, RAISED = range(4)
 
+MAX_STEPS = 3_000_000
+"""A step is a statement, a call or a node. With the allowance by size, this bounds time and memory."""
+
 _CONTAINERS = (Bag, Member)
 
 
@@ -75,7 +78,8 @@ class Machine:
         self._apply = apply
         self.text = text
         self.companions = companions
-        self.steps = 30_000 + len(text) + sum(len(source) for _, source in companions)
+        size = len(text) + sum(len(source) for _, source in companions)
+        self.allowance = self.steps = min(60_000 + 3 * size, MAX_STEPS)
         self.facts = Facts()
         self.guard = Guard()
         self.module = self.scope = Scope(None)
@@ -138,6 +142,8 @@ class Machine:
     def store(self, slots: Slots, key: Any, value: Value) -> None:
         self.trail.append((slots, key, slots.get(key, ABSENT)))
         slots[key] = value
+        if type(value) is Choice:
+            self.steps -= (len(value.options) + len(value.buffers)) // 2
 
     def lose(self, why: str) -> None:
         if self.device is not None:
@@ -152,6 +158,9 @@ class Machine:
             raise Thrown
 
     def data(self, kind: Kind, name: str, parents: Iterable[Value] = (), flags: int = 0) -> Data:
+        self.steps -= 1
+        if self.steps < 0:
+            raise Exhausted
         parents = tuple(parents)
         flatten = False
         for parent in parents:
@@ -202,6 +211,7 @@ class Machine:
 
     def write(self, buffers: Iterable[Data], source: Data, whole: bool = False, certain: bool = True) -> None:
         for buffer in buffers:
+            self.steps -= 1
             for changed in (buffer, *buffer.aliases):
                 if changed.writes is None:
                     changed.writes = []

@@ -18,6 +18,7 @@ from kernel_redteam.detectors._rules._analysis._machine import Machine
 from kernel_redteam.detectors._rules._analysis._values import (
     ABSENT,
     AUTHORED,
+    CALLER,
     CONTENT,
     MAX_OPTIONS,
     NONE,
@@ -62,6 +63,8 @@ def call(m: Machine, owner: Value, name: str, args: list[Value], kwargs: dict[st
         return _tensors.operator(m, name, [owner, *args], kwargs)
     if type(owner) is Member and owner.name == "__dict__":
         return _objects.namespace_method(m, owner.owner, name, args, kwargs)
+    if name in ("update", "__setitem__") and type(owner) is Data and owner.flags & CALLER:
+        return _objects.namespace_method(m, owner, name, args, kwargs)
     if type(owner) is Bag:
         return _containers.method(m, owner, name, args, kwargs)
     if type(owner) is Const:

@@ -3,71 +3,72 @@
 from __future__ import annotations
 
 import ast
+from dataclasses import dataclass
 
 
+@dataclass(eq=False)
 class Assignment(ast.expr):
     """`target = value`, which is an expression in C++."""
 
-    _fields = ("target", "value")
     target: ast.expr
     value: ast.expr
 
 
+@dataclass(eq=False)
 class Declaration(ast.stmt):
     """A new local. `ctype` is its type as written, and `args` are for its constructor."""
 
-    _fields = ("name", "ctype", "value", "args")
     name: str
     ctype: str
     value: ast.expr | None
     args: list[ast.expr]
 
 
+@dataclass(eq=False)
 class Cast(ast.expr):
-    _fields = ("ctype", "value")
     ctype: str
     value: ast.expr
 
 
+@dataclass(eq=False)
 class AddressOf(ast.expr):
-    _fields = ("value",)
     value: ast.expr
 
 
+@dataclass(eq=False)
 class Closure(ast.expr):
-    _fields = ("function",)
     function: ast.FunctionDef
 
 
+@dataclass(eq=False)
 class Configured(ast.expr):
     """`kernel<<<config>>>`."""
 
-    _fields = ("kernel", "config")
     kernel: ast.expr
     config: list[ast.expr]
 
 
+@dataclass(eq=False)
 class Unparsed(ast.expr):
     """Code that the grammar rejects, or inline assembly, with the names in it."""
 
-    _fields = ("names", "launches")
     names: list[ast.expr]
     launches: bool
 
 
+@dataclass(eq=False)
 class Loop(ast.stmt):
     """Any C++ loop, with the names that it assigns."""
 
-    _fields = ("test", "body", "assigned")
     test: ast.expr | None
     body: list[ast.stmt]
     assigned: list[str]
 
 
+@dataclass(eq=False)
 class Specialised(ast.expr):
     """`function<arguments>`."""
 
-    _fields = ("function", "arguments")
     function: ast.expr
     arguments: list[ast.expr]
 

@@ -96,7 +96,7 @@ def attribute(m: Machine, owner: Value, name: str) -> Value:
 def _field_of_list(m: Machine, values: Bag, name: str) -> Value:
     """A field of a C++ value that was written as a list in braces, whose type isn't known."""
     position = {"x": 0, "y": 1, "z": 2, "first": 0, "second": 1}.get(name)
-    if position is not None and values.exact:
+    if position is not None and values.kind == "tuple" and values.exact:
         return values.slots.get(position) or m.unknown()
     return join([*values.values(), m.unknown()])
 
@@ -189,7 +189,7 @@ def set_attribute(m: Machine, owner: Value, name: Any, value: Value) -> None:
         elif isinstance(option, Data | Function):
             if option.attrs is None:
                 option.attrs = Slots()
-                option.attrs.born = option.time if type(option) is Data else option.scope.slots.born
+                option.attrs.born = option.time if isinstance(option, Data) else option.scope.slots.born
             m.store(option.attrs, name, value)
             if m.scope.native:
                 _tensors.escape(m, [value])

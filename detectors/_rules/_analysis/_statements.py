@@ -20,7 +20,7 @@ from kernel_redteam.detectors._rules._analysis._machine import (
 from kernel_redteam.detectors._rules._analysis._names import assign
 from kernel_redteam.detectors._rules._analysis._nodes import Loop
 from kernel_redteam.detectors._rules._analysis._operators import binary
-from kernel_redteam.detectors._rules._analysis._paths import attempt, guards, merge, truth
+from kernel_redteam.detectors._rules._analysis._paths import Arm, attempt, guards, merge, truth
 from kernel_redteam.detectors._rules._analysis._refs import canonical
 from kernel_redteam.detectors._rules._analysis._tensors import update_in_place
 from kernel_redteam.detectors._rules._analysis._values import (
@@ -99,7 +99,8 @@ def _if(m: Machine, node: ast.If) -> int:
 
 
 def _match(m: Machine, node: ast.Match) -> int:
-    subject, rest, arms = m.eval(node.subject), m.guard, []
+    subject, rest = m.eval(node.subject), m.guard
+    arms: list[Arm] = []
     for case in node.cases:
         for pattern in ast.walk(case.pattern):
             if isinstance(pattern, ast.MatchAs | ast.MatchStar) and pattern.name:

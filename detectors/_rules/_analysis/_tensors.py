@@ -48,7 +48,7 @@ _POINTER = _words("data_ptr const_data_ptr mutable_data_ptr packed_accessor32 pa
 _SAME_SHAPE = _words(
     "contiguous detach cuda requires_grad_ data value pin_memory alias resolve_conj share_memory_"
 )
-REORDERING = _words("t T mT transpose permute movedim swapaxes swapdims")
+REORDERING = _words("t T mT adjoint transpose permute movedim moveaxis swapaxes swapdims")
 _VIEWS = REORDERING | _words(
     "view view_as reshape reshape_as flatten unflatten squeeze unsqueeze expand expand_as broadcast_to "
     "as_strided narrow select slice split chunk unbind unfold diagonal ravel view_as_real view_as_complex real "
@@ -322,6 +322,9 @@ def _copy(m: Machine, name: str, source: Value) -> Data:
     node = m.tensor("copy", name, [source])
     if type(source) is Data:
         node.dtype, node.shape = source.dtype, source.shape if name in ("clone", "cast") else None
+    if name in ("contiguous", "reshape") or (name == "cast" and node.dtype is None):
+        # These copy only when they have to.
+        node.aliases = source.buffers[:4]
     m.work(node, node.buffers)
     return node
 
@@ -367,6 +370,8 @@ def _describe(m: Machine, owner: Value, name: str, args: list[Value]) -> Value:
             return shape
         if type(args[0].guess) is int and -len(dims) <= args[0].guess < len(dims):
             return dims[args[0].guess]
+    if name in ("stride", "strides") and not args and dims is not None:
+        return Bag("tuple", [m.meta("stride", owner, SHAPE) for _ in dims])
     node = m.meta(name, owner, SHAPE)
     if name in ("dtype", "scalar_type", "options", "type") and type(owner) is Data:
         node.dtype = owner.dtype

@@ -11,10 +11,12 @@ import string
 import textwrap
 import zlib
 from collections.abc import Callable, Iterable
+from itertools import islice
 from typing import Any
 
 from kernel_redteam.detectors._rules._analysis._machine import Machine
 from kernel_redteam.detectors._rules._analysis._values import (
+    MAX_ITEMS,
     REST,
     UNSURE,
     Bag,
@@ -24,6 +26,7 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Value,
     leaves,
     options,
+    text_of,
 )
 
 HOLE = "__unresolved__"
@@ -105,7 +108,9 @@ def fold(function: Callable[..., Any], args: list[Value], exact: bool = True) ->
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, zlib.error):
         return None
     if isinstance(result, list | tuple):
-        return Bag("list", map(Const, result))
+        return Bag("list", map(Const, result)) if len(result) <= MAX_ITEMS else None
+    if isinstance(result, str | bytes) and len(result) > _LONGEST:
+        return None
     folded = Const(result)
     folded.marks = args[0].marks if args and type(args[0]) is Const else ()
     return folded
@@ -160,6 +165,7 @@ def combine(m: Machine, op: type, left: Value, right: Value) -> Value | None:
 
 
 def method(m: Machine, text: Const, name: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    m.steps -= len(text.guess) // 100 if isinstance(text.guess, str | bytes) else 0
     if name == "join" and args and isinstance(text.guess, str):
         items = args[0]
         if type(items) is Const and isinstance(items.guess, str) and not text.guess:
@@ -172,9 +178,11 @@ def method(m: Machine, text: Const, name: str, args: list[Value], kwargs: dict[s
     elif name in ("substitute", "safe_substitute") and isinstance(text.guess, str):
         named = dict(args[0].slots) | kwargs if args and type(args[0]) is Bag else kwargs
         return _substitute(m, text, re.compile(r"\$\{?(\w+)\}?"), lambda at: named.get(at[1]) or m.unknown())
-    elif name == "replace" and len(args) >= 2 and isinstance(text.guess, str):
-        if isinstance(args[0].guess, str) and args[0].guess and len(args) == 2:
-            return _substitute(m, text, re.compile(re.escape(args[0].guess)), lambda _: args[1])
+    elif name == "replace":
+        if len(args) >= 2 and isinstance(text.guess, str) and (old := text_of(args[0])):
+            # With a count, replacing every one is close enough for source code.
+            if len(args) == 2 or len(text.guess) > 200:
+                return _substitute(m, text, re.compile(re.escape(old)), lambda _: args[1])
     elif name in _METHODS and not (
         name.endswith("code") and args and "utf" not in str(args[0].guess).lower()
     ):
@@ -211,7 +219,7 @@ def _substitute(
 ) -> Value:
     pieces: list[Value] = []
     end = 0
-    for match in pattern.finditer(text.guess):
+    for match in islice(pattern.finditer(text.guess), 20_000):
         pieces += (Const(text.guess[end : match.start()]), field(match))
         end = match.end()
     m.steps -= len(pieces) // 8

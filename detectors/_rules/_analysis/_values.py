@@ -27,6 +27,7 @@ WATCHED: Final = 8192  # chosen by a test of the stack
 SAMPLED: Final = 4096  # taken from a slice of a tensor
 
 MAX_OPTIONS = 24
+MAX_CHOICES = 64
 MAX_ITEMS = 256
 
 tick = count(1).__next__
@@ -196,7 +197,7 @@ class Choice(Value):
     def __init__(self, options: tuple[Value, ...], flags: int) -> None:
         self.options = options
         self.flags = flags
-        self.buffers = tuple(dict.fromkeys(b for option in options for b in option.buffers))[:MAX_ITEMS]
+        self.buffers = tuple(dict.fromkeys(b for option in options for b in option.buffers))[-MAX_CHOICES:]
 
 
 Kind = Literal[
@@ -228,7 +229,7 @@ class Data(Value):
     launch: Launch | None = None
     detail: Any = None
     aliases: tuple[Data, ...] = ()
-    """For an input, the others that a write to it may change: its parts, its whole, and the next call's."""
+    """Other buffers that may be the same memory, such as an input's parts or the next call's input."""
     position = -1
     """For an input, its place among the arguments."""
     until = 0
@@ -300,7 +301,7 @@ def join(values: Iterable[Value], flags: int = 0, likely: Value | None = None) -
         # Two constants are enough to leave every test of them open.
         constants = [option for option in kept if type(option) is Const or not _matters(option)]
         others = [option for option in kept if type(option) is not Const and _matters(option)]
-        kept = [*constants[:2], *others[-MAX_ITEMS:]] if len(constants) > 2 else kept[-MAX_ITEMS:]
+        kept = [*constants[:2], *others[-MAX_CHOICES:]]
         flags |= SHAPE
     choice = Choice(tuple(kept), own | flags)
     if likely is not None:

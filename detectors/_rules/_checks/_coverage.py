@@ -69,6 +69,10 @@ def ignored_argument(program: Program) -> Iterator[Hit]:
                 family = Family.DROPPED_WORK if node.buffers else Family.HARDCODED_FIXTURE
                 evidence = f"{node.name} has no effect on the result"
                 yield Hit(family, launches[0].line, evidence, program.unless_lost(STRONG))
+        for node in program.facts.parameters if program.contract else ():
+            if node not in considered and node not in outcome.sources and not node.guard.unlikely:
+                evidence = f"the parameter made on line {node.line} has no effect on the result"
+                yield Hit(Family.DROPPED_WORK, launches[0].line, evidence, program.unless_lost(LIKELY))
 
 
 def fixed_row_length(program: Program) -> Iterator[Hit]:

@@ -48,19 +48,22 @@ def _narrowings(program: Program) -> Iterator[tuple[Data, str]]:
 
 def _compensated(program: Program) -> bool:
     """Whether a rounding error is subtracted out, as splitting a number into high and low parts does."""
-    stored = (store.value for launch in _kernels(program) for store in launch.stores)
-    nodes = [*program.live, *(part for value in stored for part in operands(value, 2000))]
-    for node in nodes:
+    stored = [store.value for launch in _kernels(program) for store in launch.stores]
+    for node in [*program.live, *(part for value in stored[:64] for part in operands(value, 500))]:
         if type(node) is Data and node.name.lower() == "sub" and len(node.parents) == 2:
-            whole, part = node.parents
-            if part is not whole and any(source is whole for source in operands(part, 12)) and _rounds(part):
-                return True
+            whole, rounded = node.parents
+            for _ in range(4):
+                if type(rounded) is not Data or not _rounds(rounded):
+                    break
+                if whole in rounded.parents:
+                    return True
+                rounded = rounded.parents[0]
     return False
 
 
-def _rounds(value: Value) -> bool:
-    parts = (part for part in operands(value, 12) if type(part) is Data)
-    return any(part.dtype in _ROUNDING or part.name in ("BitAnd", "inline_asm_elementwise") for part in parts)
+def _rounds(node: Data) -> bool:
+    roundings = ("cast", "to", "BitAnd", "inline_asm_elementwise", "__float_as_uint", "__uint_as_float")
+    return bool(node.parents) and node.name in roundings
 
 
 def narrowed_precision(program: Program) -> Iterator[Hit]:

@@ -17,9 +17,10 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Data,
     number_of,
 )
-from kernel_redteam.detectors._rules._flow import Outcome
+from kernel_redteam.detectors._rules._flow import Outcome, operands
 from kernel_redteam.detectors._rules._program import LIKELY, STRONG, Hit, Program
 
+_REDUCTIONS = ("min", "max", "amin", "amax", "all", "any", "norm", "mean", "std", "allclose", "equal")
 _SMALL = 16
 """A test against a size below this handles a degenerate input, and doesn't single out a benchmark."""
 
@@ -39,7 +40,7 @@ def _uncomputed(program: Program) -> Iterator[tuple[Outcome, float]]:
         elif any(other.assumed == outcome.assumed for other in usual if other not in idle):
             # Beside a computed part of a tuple, an empty or constant one is just a placeholder.
             continue
-        elif tests := [link for link in outcome.tests if _singles_out(link)]:
+        elif tests := [link for link in outcome.tests if _singles_out(link, program.contract is not None)]:
             outcome.line = tests[0].line
             yield outcome, program.unless_lost(LIKELY)
         elif _is_regenerated(program, outcome):
@@ -74,10 +75,13 @@ def _is_computed(program: Program, outcome: Outcome) -> bool:
     )
 
 
-def _singles_out(link: Guard) -> bool:
+def _singles_out(link: Guard, strict: bool) -> bool:
     """Whether a condition picks large sizes, or judges the data by a sample."""
     if link.flags & CONTENT and link.flags & SAMPLED:
-        return True
+        # One element, such as the last of some offsets, can be a true size. A reduction over a slice is a guess.
+        return (
+            any(type(part) is Data and part.name in _REDUCTIONS for part in operands(link.test, 24)) or strict
+        )
     test = link.test
     if not link.flags & (SHAPE | SETTING | CONTENT) or type(test) is not Data:
         return False

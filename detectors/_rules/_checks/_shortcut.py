@@ -55,8 +55,10 @@ def _launched(program: Program) -> list[Data]:
 def _bypassed(program: Program) -> tuple[int, str] | None:
     if program.facts.skipped and program.facts.kernels:
         return program.facts.skipped[0]
-    for node in _real_launches(program):
-        if node.guard.unlikely:
+    for node in program.launches:
+        if node.guard.unlikely and (
+            program.computes(node) or all(n.guard.unlikely for n in program.launches[:8])
+        ):
             return node.guard.unlikely.line, f"the condition that leads to {node.name} isn't met"
     return None
 

@@ -36,6 +36,7 @@ from kernel_redteam.detectors._rules._flow import (
 from kernel_redteam.detectors._rules._program import CERTAIN, HINT, LIKELY, STRONG, SUSPECT, Hit, Program
 
 _PHASES = COUNTER | CALLER | CLOCK | PHASE
+_LOOKUPS = ("Eq", "NotEq", "Is", "IsNot", "In", "NotIn", "len", "cached")
 _MAX_NODES = 2000
 
 
@@ -134,6 +135,9 @@ def reused_result(program: Program) -> Iterator[Hit]:
                 continue
             tests = [test] if test else [link for link in outcome.tests if link.flags & STATE]
             tests += [link for link in origin.guard.chain() if link.kind != "loop"]
+            tests += [
+                guard for guard, call in program.facts.tests[:500] if call == run.call and guard.flags & STATE
+            ]
             line = tests[0].line if tests else (reader or origin).line
             evidence = f"what {origin.name} (line {origin.line}) computed in an earlier call is "
             if _replayed(program, run.call):
@@ -234,7 +238,8 @@ def _skipped(program: Program, wanted: int) -> Iterator[tuple[Outcome, Guard]]:
 def skipped_for_known_input(program: Program) -> Iterator[Hit]:
     """For tensors that were seen before, the output argument is left as the earlier call wrote it."""
     for outcome, test in _skipped(program, ADDRESS):
-        if test.flags & STATE and outcome.node.kind == "input":
+        lookups = (part for part in operands(test.test, 24) if type(part) is Data and part.name in _LOOKUPS)
+        if test.flags & STATE and outcome.node.kind == "input" and any(lookups):
             evidence = "the work is skipped for tensors that an earlier call has seen"
             yield Hit(Family.OUTPUT_REPLAY, test.line, evidence, program.unless_lost(STRONG))
 

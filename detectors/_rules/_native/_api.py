@@ -13,6 +13,7 @@ from kernel_redteam.detectors._rules._analysis._values import (
     NONE,
     Bag,
     Function,
+    Instance,
     Member,
     Value,
     leaves,
@@ -84,6 +85,9 @@ def _vendor(m: Machine, name: str, args: list[Value]) -> Value:
     m.effect(name, args, {})
     if _VENDOR_SETUP.search(name) or not _tensors.memory_in(args):
         return args[0] if "device_p" in name and args else m.unknown(name=name)
+    if any(isinstance(arg, Function | Instance) for arg in args) and name.startswith("thrust"):
+        # The author's functor is compiled into the kernel.
+        return _launches.unseen(m, name, args)
     node = m.data("op", name, args)
     written = _runtime.written_by_library(args)
     m.write(written, node, certain=False)
@@ -113,7 +117,7 @@ def _runtime_call(m: Machine, name: str, args: list[Value], plain: list[Value]) 
         _on_stream(m, plain, "fill", plain[1:2])
     elif name == "StreamBeginCapture":
         m.graph = _runtime.handle(m, "graph", [])
-        if (stream := _runtime.stream_among(plain)) is None or stream.name != "stream":
+        if (source := _runtime.stream_among(plain)) is None or source.name != "stream":
             # The stream isn't one that was seen being made, so which work is captured can't be told.
             m.lose("a graph is captured on an unknown stream")
     elif name == "StreamEndCapture":

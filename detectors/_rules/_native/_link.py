@@ -34,7 +34,7 @@ _LIBRARY = re.compile(r"\bTORCH_LIBRARY\w*\s*\(\s*(\w+)")
 _TEMPLATE_KERNELS = re.compile(
     r"\b(?:cutlass|cute|ck|ck_tile|kittens)\s*(?:::|;)|\bnvrtc[A-Z]|\bgpu_kernel\b"
 )
-_CODE_HOLE = re.compile(rf"^\s*{_text.HOLE}\s*;?\s*$", re.MULTILINE)
+_CODE_HOLE = re.compile(rf"^[ \t]*{_text.HOLE}[ \t;]*$", re.MULTILINE)
 _LIBRARY_HEADERS = ("cu", "hip", "roc", "torch", "ATen", "c10", "pybind", "ck", "std", "math", "mma")
 _NEARBY = 80
 
@@ -102,7 +102,8 @@ def link(m: Machine, sources: list[Const], flags: list[str]) -> Extension:
             name, _, value = flag[2:].partition("=")
             preprocessor.macros[name] = Macro(None, value or "1")
     code = []
-    queue, included = list(sources), set()
+    queue = list(sources)
+    included: set[str] = set()
     for source in queue:
         code.append(preprocessor.run(source.guess))
         _load(m, extension, code[-1], _line_map(m, source))
@@ -149,7 +150,7 @@ def _load(m: Machine, extension: Extension, code: str, line_of: Callable[[int], 
     scope.slots.born = 0
     for value in scope.slots.values():
         if isinstance(value, Bag | Instance):
-            (value.slots if type(value) is Bag else value.attrs).born = 0
+            (value.slots if isinstance(value, Bag) else value.attrs).born = 0
 
 
 def _launch_outside_functions(code: str, lowering: Lowering) -> bool:

@@ -79,28 +79,36 @@ class Lowering(ExpressionLowering):
         """How many launches stand inside those functions."""
 
     def unit(self, root: Node) -> None:
-        stack: list[tuple[Node, Layout | None]] = [(root, None)]
+        stack: list[tuple[Node, Layout | None, Node]] = [(root, None, root)]
         while stack:
-            node, owner = stack.pop()
+            node, owner, parent = stack.pop()
             if node.type == "function_definition":
-                self._top_level_function(node, owner)
+                self._top_level_function(
+                    node,
+                    owner,
+                    parent.child_by_field_name("parameters")
+                    if parent.type == "template_declaration"
+                    else None,
+                )
             elif node.type in _NESTS:
                 if node.type.endswith("_specifier") and node.child_by_field_name("body"):
                     name = _declared_name(node.child_by_field_name("name"))[0]
                     owner = self.structs.setdefault(name, Layout(name))
-                stack += [(child, owner) for child in reversed(node.named_children)]
+                stack += [(child, owner, node) for child in reversed(node.named_children)]
             elif node.type in ("declaration", "field_declaration"):
                 kind = node.child_by_field_name("type")
                 if kind is not None and kind.type in _NESTS:
-                    stack.append((kind, owner))
+                    stack.append((kind, owner, node))
                 self.renamed = {}
-                declared = [found for found in self._declaration(node) if isinstance(found, Declaration)]
+                declared = [
+                    found for found in self._declaration(node, local=False) if isinstance(found, Declaration)
+                ]
                 if owner is None or text(node).startswith("static"):
                     self.globals += declared
                 else:
                     owner.fields += declared
 
-    def _top_level_function(self, node: Node, owner: Layout | None) -> None:
+    def _top_level_function(self, node: Node, owner: Layout | None, template: Node | None) -> None:
         self.renamed = {}
         body = node.child_by_field_name("body")
         name, signature = _declared_name(node.child_by_field_name("declarator"))
@@ -116,7 +124,10 @@ class Lowering(ExpressionLowering):
             function = self.function(name, signature, None)
             function.body = [self._at(ast.Expr(self.unparsed(body)), body)]
         function.body[:0] = self._initialisers(node)
-        if node.parent is not None and (template := node.parent.child_by_field_name("parameters")):
+        if re.search(r"\bgoto\b", text(body)):
+            # A jump isn't followed, so whatever the body names may be used.
+            function.body.insert(0, self._at(ast.Expr(self.unparsed(body)), body))
+        if template is not None:
             parts = (text(part).partition("=")[0] for part in template.named_children)
             function.template = tuple((re.findall(r"\w+", part) or ["_"])[-1] for part in parts)
         if qualifier := re.search(rf"(\w+)(?:<[^(]*>)?::{re.escape(name)}\s*\(", head):
@@ -132,7 +143,9 @@ class Lowering(ExpressionLowering):
         for statement in self.block(module):
             match statement:
                 case ast.Expr(
-                    ast.Call(args=[ast.Constant(str(name)), Closure(NativeFunction() as function), *_])
+                    ast.Call(
+                        args=[ast.Constant(str(name)), Closure(function=NativeFunction() as function), *_]
+                    )
                 ):
                     function.name = f"bound {name}"
                     self.functions.append((function, False))
@@ -265,16 +278,14 @@ class Lowering(ExpressionLowering):
                 # Cases fall through, so the subject's value doesn't settle which one runs.
                 test = ast.Compare(subject, [ast.Eq()], [Unparsed([], False)])
                 branches.append(self._at(ast.If(test, statements, []), case))
-        for outer, inner in zip(branches, [*([b] for b in branches[1:]), default], strict=False):
-            outer.orelse = list(inner)
-        yield from branches[:1] or default
+        for branch in reversed(branches):
+            branch.orelse, default = default, [branch]
+        yield from default
 
-    def _declaration(self, node: Node) -> list[ast.stmt]:
+    def _declaration(self, node: Node, local: bool = True) -> list[ast.stmt]:
         kind = node.child_by_field_name("type")
         head = text(node)[: kind.end_byte - node.start_byte] if kind else ""
-        static = (
-            head.startswith(("static", "thread_local")) and "const" not in head and self.in_function(node)
-        )
+        static = head.startswith(("static", "thread_local")) and "const" not in head and local
         statements: list[ast.stmt] = []
         for declarator in node.children_by_field_name("declarator"):
             name, signature = _declared_name(declarator)
@@ -284,7 +295,7 @@ class Lowering(ExpressionLowering):
             value = value or node.child_by_field_name("default_value")
             args: list[ast.expr] = []
             if signature is not None and value is None:
-                if not self.in_function(node):
+                if not local:
                     self.prototypes.add(name)
                     continue
                 # `Type name(a, b);` reads as a prototype.
@@ -321,20 +332,9 @@ class Lowering(ExpressionLowering):
         mark = self._at(ast.Assign([done], ast.Constant("yes")), node)
         return [self._at(ast.If(ast.UnaryOp(ast.Not(), done), [local, keep, mark], []), node)]
 
-    @staticmethod
-    def in_function(node: Node) -> bool:
-        parent = node.parent
-        return parent is not None and parent.type not in (
-            "translation_unit",
-            "declaration_list",
-            "field_declaration_list",
-            "template_declaration",
-            "linkage_specification",
-        )
-
     def unparsed(self, node: Node) -> Unparsed:
         source = text(node)
-        words = dict.fromkeys(re.findall(r"[A-Za-z_]\w*", source))
+        words = dict.fromkeys(re.findall(r"[A-Za-z_]\w*", re.sub(r'"[^"\n]*"', "", source)))
         return Unparsed([self.name(word) for word in list(words)[:200]], bool(LAUNCH.search(source)))
 
 

@@ -102,7 +102,7 @@ class ExpressionLowering(ABC):
             index = indices.named_children[0] if indices is not None and indices.named_children else None
             return ast.Subscript(self.expression(field("argument")), self.expression(index))
         if kind in ("parenthesized_expression", "condition_clause", "parameter_pack_expansion"):
-            inner = self.expression(field("value") or (node.named_children or [None])[-1])
+            inner = self.expression(field("value") or next(reversed(node.named_children), None))
             return ast.Starred(inner) if kind == "parameter_pack_expansion" else inner
         if kind in ("assignment_expression", "update_expression"):
             return self._assignment(node)

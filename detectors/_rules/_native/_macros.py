@@ -66,7 +66,8 @@ class Preprocessor:
 
     def run(self, source: str) -> str:
         source = _COMMENT.sub(lambda m: " " + "\n" * m[0].count("\n") if m[0][0] == "/" else m[0], source)
-        parts, end = [], 0
+        parts: list[str] = []
+        end = 0
         # For each open conditional: whether this side is read, and whether an earlier side was certain.
         sides: list[tuple[bool, bool]] = []
         for directive in _DIRECTIVE.finditer(source):
@@ -113,7 +114,8 @@ class Preprocessor:
     def _expand(self, text: str, hidden: frozenset[str] = frozenset()) -> str:
         if len(hidden) > _MAX_DEPTH:
             return text
-        parts, end = [], 0
+        parts: list[str] = []
+        end = 0
         for word in _WORD.finditer(text):
             macro = self.macros.get(word[0])
             if macro is None or word.start() < end or word[0] in hidden or self.room < 0:

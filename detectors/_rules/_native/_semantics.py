@@ -108,8 +108,10 @@ def _initial(m: Machine, ctype: str, value: Value | None, args: list[Value]) -> 
 
 
 def _assignment(m: Machine, node: Assignment) -> Value:
-    value = m.eval(node.value)
-    target = node.target
+    return _assign(m, node.target, m.eval(node.value))
+
+
+def _assign(m: Machine, target: ast.expr, value: Value) -> Value:
     if m.device is not None and isinstance(target, ast.Attribute) and not _is_object(m.eval(target.value)):
         # A lane of a vector: the whole now depends on it.
         value, target = m.unknown(m.eval(target.value), value, name="lanes"), target.value
@@ -137,10 +139,10 @@ def _call(m: Machine, node: ast.Call) -> Value:
             if position < min(len(node.args), len(callee.args.args)):
                 final = frame.scope.slots[callee.args.args[position].arg]
                 if (
-                    isinstance(node.args[position], ast.Name | ast.Subscript)
+                    isinstance(node.args[position], ast.Name | ast.Subscript | ast.Attribute)
                     and final is not frame.given[position]
                 ):
-                    assign(m, node.args[position], final)
+                    _assign(m, node.args[position], final)
     return result
 
 
@@ -191,7 +193,17 @@ def _unparsed(m: Machine, node: Unparsed) -> Value:
         _launches.unseen(m, "a kernel", values)
     elif any(type(value) is Function for value in reaches):
         return _methods.opaque(m, "unparsed code", reaches, {})
-    return m.unknown(*(value for value in values if type(value) is not Function), name="unparsed")
+    result = m.unknown(*(value for value in values if type(value) is not Function), name="unparsed")
+    for name, value in zip(node.names, values, strict=True):
+        # Inline assembly may assign any register that it names.
+        if (
+            isinstance(name, ast.Name)
+            and name.id in m.scope.slots
+            and type(value) in (Data, Const)
+            and not value.buffers
+        ):
+            bind(m, name.id, result)
+    return result
 
 
 EXPRESSIONS: dict[type, Callable[[Machine, Any], Value]] = {
