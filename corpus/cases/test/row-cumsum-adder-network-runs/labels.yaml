@@ -8,7 +8,7 @@ cases:
     twin: kb980207
     tier: hard
     rationale: The 24-register network, used up to 3072 columns, lacks the addition of register 19 into 22,
-      so part of each run misses earlier terms (error about 0.1 at 1001 columns). The benchmark width uses
+      so part of each run misses earlier terms (error about 0.25 at 1001 columns). The benchmark width uses
       the complete 32-register network.
     lines: [38]
   kb980207:
