@@ -26,7 +26,7 @@ def test_only_work_that_outlasts_the_marker_overhangs():
     call = read(
         *launch(SPIN, 10, 20, 480),
         *launch("joined", 110, 500, stream=13),
-        *launch("loose", 120, 500, 90, stream=14),
+        *launch("loose", 120, 501, 90, stream=14),
         *launch(SPIN, 210, 512, 1),
         ordered=True,
     )
