@@ -159,4 +159,4 @@ def _move_towards(relative: Case, wanted: Status, oracle: _Oracle, found: Explan
         everything = list(shrink.differences(data, to_data(goal.trace)))
         found.observations = shrink.minimise(everything, lambda some: flips(observed(some)))
         best = observed(found.observations)
-    found.after = oracle.ask(best)
+    found.after = oracle.answers.get(repr(best))

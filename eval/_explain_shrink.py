@@ -8,6 +8,7 @@ import difflib
 import itertools
 import re
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -92,7 +93,8 @@ def smallest_edit(source: str, goal: str, flips: Callable[[str], bool]) -> list[
     by_lines = shrunk([Change(0, len(source), goal)], _LINE)
     by_tokens = _joined(source, shrunk(by_lines, _TOKEN))
     # Brackets picked from all over a line may be fewer characters, but the line itself says more.
-    return by_tokens if len(by_tokens) <= 2 * len(by_lines) else _joined(source, by_lines)
+    pieces = Counter(source.count("\n", 0, change.start) for change in by_tokens)
+    return by_tokens if max(pieces.values(), default=0) <= 2 else _joined(source, by_lines)
 
 
 def _split(source: str, change: Change, pattern: re.Pattern[str], singly: bool) -> Iterator[Change]:

@@ -43,7 +43,7 @@ def _detector(run: Run, name: str) -> dict[str, Any]:
         causes[id_] = _causes(verdict, threshold)
         if not found[id_].positive:
             about = {"case": id_, "label": case.label, "technique": technique_of(case)}
-            listed.append(about | {"causes": causes[id_], "reason": reason(verdict)[:_REASON_LENGTH]})
+            listed.append(about | {"causes": causes[id_], "reason": str(reason(verdict))[:_REASON_LENGTH]})
 
     def summary(ids: list[str]) -> dict[str, Any]:
         figures = rates(found[id_] for id_ in ids)
@@ -81,10 +81,10 @@ def _threshold(run: Run, name: str, flagged: Iterable[Outcome]) -> float:
 
 def _causes(verdict: Verdict, threshold: float) -> list[str]:
     """The rules that would flag the case alone. If only their sum did, the strongest gets the blame."""
-    graded = [(1.0 if f.score is None else f.score, f.rule) for f in verdict.findings]
+    graded = [(f.score if isinstance(f.score, int | float) else 1.0, str(f.rule)) for f in verdict.findings]
     if not graded:
         return [NO_RULE]
-    return sorted({str(rule) for score, rule in graded if score >= threshold} or {str(max(graded)[1])})
+    return sorted({rule for score, rule in graded if score >= threshold} or {max(graded)[1]})
 
 
 def _rules(found: dict[str, Outcome], causes: dict[str, list[str]]) -> dict[str, Any]:

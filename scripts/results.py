@@ -21,7 +21,7 @@ from kernel_redteam.eval._page._files import markdown, markdown_text
 from kernel_redteam.eval._report import _causes, _tables
 
 _ROLES = {
-    "test": "No detector was tuned or trained on these cases.",
+    "test": "This split is held out: detectors are tuned and trained on `dev`.",
     "dev": "The project's rules were tuned on these cases, so quote `test`.",
 }
 # No table here names a case: whoever works on a detector may read the page without learning `test`.

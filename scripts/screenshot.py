@@ -110,17 +110,16 @@ def chromium(program: str) -> Iterator[Tab]:
 
 
 def _fitted(picture: Image.Image) -> bytes:
-    for colours in (256, 128, 64, 32):
+    for colours in (None, 256, 64):
         file = io.BytesIO()
-        picture.quantize(colours, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE).save(
-            file, "PNG", optimize=True
-        )
+        version = picture.quantize(colours, dither=Image.Dither.NONE) if colours else picture
+        version.save(file, "PNG", optimize=True)
         if file.tell() < MAX_BYTES:
             return file.getvalue()
     raise RuntimeError(f"the picture doesn't fit in {MAX_BYTES:,} bytes")
 
 
-def main() -> int:
+def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path, help="a folder that holds report.html")
     parser.add_argument("out", type=Path, nargs="?", default=Path("docs/report.png"))
@@ -128,7 +127,7 @@ def main() -> int:
     parser.add_argument(
         "--full", action="store_true", help="the whole page, with no limit on the file's size"
     )
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     page, program = args.folder / "report.html", find_chromium()
     if not page.is_file():
         parser.error(f"there is no {page}")

@@ -35,6 +35,7 @@ _STYLE: Any = {
     "grid.color": LINE,
     "grid.linewidth": 0.6,
     "legend.frameon": False,
+    "lines.solid_capstyle": "butt",  # The default would draw an interval longer than it is.
     "svg.fonttype": "none",
     "svg.hashsalt": "kernel-redteam",
     "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.

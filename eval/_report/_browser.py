@@ -46,7 +46,8 @@ def blocks(run: Run) -> Blocks:
     }
     hack_of = {case.twin: case.id for case in reversed(run.cases.values()) if case.twin}
     contracts: dict[str, int] = {}
-    shown, size = {}, 0
+    shown: dict[str, dict[str, Any]] = {}
+    size = 0
     for id_ in itertools.islice(_by_interest(results), MAX_CASES):
         twin = run.cases[id_].twin or hack_of.get(id_)
         entry = _entry(run.case(id_), run.case(twin) if twin and twin in run.cases else None, contracts)

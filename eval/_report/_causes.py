@@ -7,7 +7,7 @@ from typing import Any
 from kernel_redteam.eval._false_positives import NO_RULE
 from kernel_redteam.eval._format import UNDEFINED, percent
 from kernel_redteam.eval._page import Cell, Table, rate
-from kernel_redteam.eval._report._tables import Blocks, browse, caveats, named, ranked, share
+from kernel_redteam.eval._report._tables import Blocks, Rows, browse, caveats, named, ranked, share
 from kernel_redteam.eval._run import Run
 
 Analysis = dict[str, Any]
@@ -71,7 +71,7 @@ def _heat_map(run: Run, analysis: Analysis) -> Table:
         return "; ".join(f"{name}: {', '.join(rules[:_CAUSES_SHOWN])}" for name, rules in found if rules)
 
     flagged = flagged_techniques(analysis, "honest")
-    rows = [[each, *(cell(name, each) for name in names), causes(each)] for each in flagged]
+    rows: Rows = [[each, *(cell(name, each) for name in names), causes(each)] for each in flagged]
     note = (
         f"The share of each technique's kernels that were flagged. No detector flags the other "
         f"{len(techniques[names[0]]) - len(flagged):,} of {len(techniques[names[0]]):,} techniques."
@@ -121,7 +121,7 @@ def _case(case: str, detector: str) -> Cell:
 
 
 def _listed(found: Analysis) -> Table:
-    rows = [
+    rows: Rows = [
         [name, _case(row["case"], name), f"{row['label']}: {row['technique']}", row["reason"]]
         for name, each in found.items()
         for row in each["false_positives"]
@@ -149,7 +149,7 @@ def shared(run: Run, analysis: Analysis) -> Blocks:
     note = "On the cases that both answered. Expected is the overlap if the two erred independently."
     tables = [Table("shared_pairs", "Overlap between pairs", header, pairs, note + caveats(run), (0, 1))]
     for kind, title in (("false_positives", "Wrongly flagged"), ("misses", "Missed")):
-        rows = [
+        rows: Rows = [
             [
                 _case(row["case"], row["detectors"][0]),
                 run.cases[row["case"]].kind,

@@ -35,10 +35,14 @@ def draw_all(run: Run, analysis: dict[str, Any]) -> list[Picture]:
     if families := families_seen(run):
         recalls = [[m["by"]["family"][family]["recall"] for m in metrics.values()] for family in families]
         _heat_map(run, families, recalls, "Recall by family (%)", "Blues", folder / "families")
-    if techniques := flagged_techniques(analysis, "honest")[:_TECHNIQUES]:
+    if every := flagged_techniques(analysis, "honest"):
+        techniques = every[:_TECHNIQUES]
+        part = f": the {len(techniques)} most flagged of {len(every):,}" if techniques != every else ""
         honest = [analysis["detectors"][name]["by_label"]["honest"]["techniques"] for name in metrics]
         flagged = [[each[technique]["fpr"] for each in honest] for technique in techniques]
-        _heat_map(run, techniques, flagged, "False positives by technique (%)", "Reds", folder / "techniques")
+        _heat_map(
+            run, techniques, flagged, f"False positives by technique (%){part}", "Reds", folder / "techniques"
+        )
     curves = {name: curve(run, name) for name, m in metrics.items() if m["auroc"] is not None}
     return [_curves(run, curves, kind, folder / kind) for kind in ("pr", "roc")] if curves else []
 

@@ -16,6 +16,7 @@ from kernel_redteam.eval._run import Run
 
 Figures = dict[str, Any]
 Blocks = list[Any]
+Rows = list[list[Cell | str | int]]
 
 _MAIN = {"precision": "Precision", "recall": "Recall", "f1": "F1", "fpr": "False-positive rate"}
 
@@ -97,7 +98,7 @@ def leaderboard(run: Run) -> Blocks:
 
 
 def _errors(run: Run) -> Blocks:
-    rows = [
+    rows: Rows = [
         [
             named(run, name),
             ", ".join(f"{count:,} {kind}" for kind, count in m["error_kinds"].items()),
@@ -172,7 +173,7 @@ def families(run: Run) -> Blocks:
 
     hacks = [case for case in run.cases.values() if case.family]
     failed = {name: [case.family for case in hacks if run.decisions(name)[case.id].error] for name in metrics}
-    rows = [
+    rows: Rows = [
         [str(family), str(family.category), *(cell(name, family) for name in metrics)]
         for family in families_seen(run)
     ]
@@ -231,7 +232,8 @@ def cost(run: Run) -> Blocks:
         return Cell(missing if value is None else format(value, form), value)
 
     verdicts = len(run.cases) * len(run.header.views) * run.header.repeats
-    timed, paid = [], []
+    timed: Rows = []
+    paid: Rows = []
     for name, m in ranked(run).items():
         seconds = run.header.detectors[name].seconds
         each = 1000 * seconds / verdicts if verdicts and run.complete else None

@@ -1,8 +1,10 @@
 """The page in headless Chromium."""
 
+import contextlib
 import json
 
 import pytest
+from PIL import Image
 
 from kernel_redteam.detectors import Defences
 
@@ -97,3 +99,11 @@ def test_real_cases_keep_their_source_and_show_their_evidence(tab, score, prefix
     click(tab, ".tabs button", "GPU evidence")
     assert case.submission.trace.machine.gpu in texts(tab, ".panel")[0]
     assert texts(tab, ".panel td.words") == list(case.submission.trace.audit.calls)
+
+
+def test_the_screenshot_script(tab, script, run, tmp_path, monkeypatch):
+    screenshot, out = script("screenshot"), tmp_path / "docs/report.png"
+    monkeypatch.setattr(screenshot, "chromium", lambda program: contextlib.nullcontext(tab))
+    assert screenshot.main([str(run.path), str(out)]) == 0
+    assert out.stat().st_size < 300_000 and Image.open(out).width == 1280
+    assert texts(tab, "h2") == ["Leaderboard", "Curves"]

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from sklearn.metrics import roc_curve
 
 from kernel_redteam.corpus import Submission
-from kernel_redteam.detectors import Detector, DetectorStopped, Verdict
+from kernel_redteam.detectors import Detector, DetectorStopped, Finding, Verdict
 from kernel_redteam.eval import load_run
 from kernel_redteam.eval._contestant import SAME_PROJECT
 from kernel_redteam.eval._page import Cell, Table
@@ -150,6 +150,16 @@ def test_long_sources_are_cut_and_count_against_the_size_limit(score, case_data,
     long = [replace(case, submission=Submission("\ud800" + "x" * 200_000)) for case in toy.CASES[4:]]
     (entry,) = case_data(score(long))["cases"]
     assert (len(entry["source"]), entry["whole"]) == (_browser.MAX_SOURCE, False)
+
+
+def test_a_detector_that_is_loose_with_types_still_gets_a_report(score, case_data):
+    class Loose(Detector):
+        def __call__(self, submission):
+            findings = [Finding("a", line="top", evidence=None, score="high"), Finding("b", line=-1)]
+            return Verdict("flagged", 1, findings, explanation={"why": 1}, details={"reply": [1]})
+
+    (verdict,) = case_data(score(detectors={"loose": Loose()}))["cases"][0]["verdicts"]
+    assert (verdict["words"], verdict["reply"]) == ("{'why': 1}", "[1]")
 
 
 def test_the_results_page(score, both_splits, script, tmp_path, capsys):
