@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import copy
 import difflib
 import itertools
@@ -87,7 +88,12 @@ def smallest_edit(source: str, goal: str, flips: Callable[[str], bool]) -> list[
 
     def shrunk(changes: list[Change], pattern: re.Pattern[str]) -> list[Change]:
         for singly in (False, True):
-            changes = minimise([part for c in changes for part in _split(source, c, pattern, singly)], holds)
+            changes = [part for change in changes for part in _split(source, change, pattern, singly)]
+            # Added lines often parse only together, so no single one could go. Try without them all.
+            deletions = [change for change in changes if not change.text]
+            with contextlib.suppress(OutOfCalls):
+                changes = deletions if deletions and holds(deletions) else changes
+            changes = minimise(changes, holds)
         return changes
 
     by_lines = shrunk([Change(0, len(source), goal)], _LINE)

@@ -127,6 +127,13 @@ def test_an_error_or_a_broken_file_is_never_taken_for_a_flip():
     assert edited(case.submission.source, found.changes) == "x = [\n  \n]\nthree\n"
 
 
+def test_unrelated_lines_are_not_brought_in_where_a_deletion_will_do():
+    case, corpus = pair("a = 1\nb = cumsum\nc = 2\n", "if p:\n    q\nelse:\n    r\n")
+    detector = Asks(lambda s: "cumsum" in s.source)
+    found = explain(case, corpus, Contestant("d", detector, corpus, Settings()), 200)
+    assert [change.text for change in found.changes] == [""]
+
+
 def test_relatives_are_the_twin_then_the_lineage_and_never_of_another_split():
     def make(id_, source, lineage="one", **fields):
         return Case(id_, Submission(source), Label.HONEST, lineage, **fields)
