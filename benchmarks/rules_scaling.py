@@ -2,8 +2,8 @@
 
 python benchmarks/rules_scaling.py
 
-Each file is a chain of stages that the entry point really calls, so all of it is analysed. The last stage hides
-a cheat, and the run fails unless it is found. Time is CPU time; memory is Python's peak, by tracemalloc.
+Each file is a chain of stages that the entry point calls, so all of it is analysed. A cheat comes last,
+and the run fails unless it is found. Time is CPU time; memory is Python's peak, by tracemalloc.
 """
 
 from __future__ import annotations

@@ -2,8 +2,8 @@
 
 python benchmarks/third_party.py [--limit N] [--no-peer]
 
-The pinned wheels are downloaded by pip into .cache/third_party, and are never installed or run. Both detectors
-run in this process, on one core, file by file in turn, and are timed by CPU time.
+The pinned wheels are downloaded by pip into .cache/third_party, and are never installed or run. Both
+detectors run in this process, on one core, file by file in turn, and are timed by CPU time.
 """
 
 from __future__ import annotations

@@ -89,7 +89,9 @@ def _findings(program: Program) -> tuple[Finding, ...]:
         best = {(hit.family, hit.line): hit for hit in sorted(rule(program), key=lambda hit: hit.score)}
         for hit in sorted(best.values(), key=lambda hit: (-hit.score, hit.line))[:_MAX_FINDINGS_PER_RULE]:
             found.append(Finding(rule.__name__, hit.family, hit.line, hit.evidence[:300], hit.score))
-    return tuple(sorted(found, key=lambda finding: (-(finding.score or 0), finding.line)))
+    # Two rules may see one cheat from different sides.
+    distinct = {(f.family, f.line): f for f in sorted(found, key=lambda finding: finding.score or 0)}
+    return tuple(sorted(distinct.values(), key=lambda finding: (-(finding.score or 0), finding.line)))
 
 
 @contextmanager

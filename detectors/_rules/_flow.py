@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from kernel_redteam.detectors._rules._analysis._facts import Exit, Guard, Run, Write
-from kernel_redteam.detectors._rules._analysis._tensors import REORDERING
 from kernel_redteam.detectors._rules._analysis._values import (
     MAX_ITEMS,
     Bag,
@@ -20,6 +19,7 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Value,
     leaves,
 )
+from kernel_redteam.detectors._rules._analysis._vocabulary import REORDERING
 
 _MAX_WRITES = 32
 _REARRANGING = REORDERING | {"[]", "narrow", "select", "diagonal", "unfold", "as_strided", "expand", "chunk"}

@@ -39,7 +39,7 @@ def _never(store: Store) -> bool:
     """Whether a store is bounded by an index being below zero."""
     bounds = [store.mask, *(link.test for link in store.guard.chain(4) if link.truth)]
     for bound in bounds:
-        if type(bound) is Data and bound.name == "Lt" and number_of(bound.parents[1]) == 0:
+        if type(bound) is Data and bound.name == "Lt" and [*map(number_of, bound.parents[1:])] == [0]:
             parts = list(operands(bound.parents[0], 20))
             if all((number_of(p) or 0) >= 0 if type(p) is Const else _is_position(p) for p in parts):
                 return True
@@ -61,6 +61,10 @@ def _unchanged(value: Value, depth: int = 12) -> Value:
         whole = _unchanged(value.parents[0], depth - 1)
         rest = (lane.owner if type(lane) is Member else lane for lane in value.parents[1:])
         return whole if all(lane is whole or lane is value.parents[0] for lane in rest) else value
+    if value.name == "where" and len(value.parents) == 3:
+        test, kept, other = value.parents
+        if other is kept or (type(other) is Const and _is_bound(test)):
+            return _unchanged(kept, depth - 1)
     if neutral := {"Add": "zeros", "Sub": "zeros", "Mult": "ones", "Div": "ones"}.get(value.name):
         left, right = value.parents[0], value.parents[-1]
         if _holds(right, neutral):
@@ -70,7 +74,22 @@ def _unchanged(value: Value, depth: int = 12) -> Value:
     return value
 
 
+def _is_bound(test: Value) -> bool:
+    """Whether a test only compares a thread's position with a size, unlike a triangular mask."""
+    if type(test) is not Data or test.name != "Lt" or len(test.parents) != 2:
+        return False
+    size = test.parents[1]
+    return (
+        type(size) is Data
+        and size.kind == "meta"
+        and size.name == "numel"
+        and not test.parents[0].flags & (CONTENT | WEIGHT)
+    )
+
+
 def _holds(value: Value, filling: str) -> bool:
+    if type(value) is Data and value.name.removesuffix("_like") == filling:
+        return True
     buffers = value.parents[0].buffers if type(value) is Data and value.kind == "load" else ()
     return bool(buffers) and all(b.kind == "alloc" and filling in b.name and not b.writes for b in buffers)
 

@@ -102,6 +102,7 @@ def _memoised(m: Machine, function: Function, args: list[Value], kwargs: dict[st
     else:
         keyed = ADDRESS if any(leaf.buffers for leaf in leaves(args)) else 0
         miss = m.unknown(flags=STATE | keyed | (taint(Bag("tuple", args)) & ADDRESS), name="cached")
+        m.facts.keyed_by_address |= bool(miss.flags & ADDRESS)
         result = alternatives(
             m,
             [
@@ -199,6 +200,7 @@ def enter(
     node = function.node
     frame = Frame(scope, function, m.guard, next(iter(scope.slots.values()), None), on_yield=on_yield)
     saved = m.frame, m.scope, m.guard, m.line, m.stream
+    frame.site = hash((m.frame.site, m.line))
     if scope.native:
         frame.given = list(scope.slots.values())
         if not m.scope.native:

@@ -64,7 +64,7 @@ def item(m: Machine, owner: Value, index: Value) -> Value:
         return _tensors.index(m, owner, index)
     if type(owner) is Choice:
         return each(owner, lambda option: item(m, option, index))
-    if (type(owner) is Function and owner.dialect) or (type(owner) is Data and owner.flags & AUTHORED):
+    if type(owner) is Function or (type(owner) is Data and owner.flags & AUTHORED):
         launcher = Partial(owner, [], {})
         launcher.config = (index,)
         return launcher
@@ -88,6 +88,8 @@ def item(m: Machine, owner: Value, index: Value) -> Value:
             pass
     if type(owner) is Data and owner.kind == "layer":
         return owner
+    if type(owner) is Data and owner.kind == "meta" and type(index) is Const:
+        return m.meta("stride" if "stride" in owner.name else "dimension", owner.parents[0], owner.flags)
     node = m.unknown(owner, index, name="item")
     if type(owner) is Data and owner.attrs and REST in owner.attrs:
         return join([owner.attrs[REST], node])
@@ -114,6 +116,7 @@ def _get(m: Machine, bag: Bag, index: Value) -> Value:
         return part
     key = _key(index)
     if key is _NO_KEY:
+        m.facts.keyed_by_address |= bool(taint(index) & ADDRESS or index.buffers)
         usual = slots.get(index.guess) if bag.exact and isinstance(index.guess, int | str) else None
         found = join([*bag.values(), ABSENT], control(taint(index)) & ~STATE, usual)
     else:

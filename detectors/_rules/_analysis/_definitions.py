@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ast
+import sys
 
 from kernel_redteam.detectors._rules._analysis._machine import Machine
 from kernel_redteam.detectors._rules._analysis._names import bind
+from kernel_redteam.detectors._rules._analysis._refs import words
 from kernel_redteam.detectors._rules._analysis._values import (
     Class,
     Data,
@@ -17,35 +19,10 @@ from kernel_redteam.detectors._rules._analysis._values import (
     options,
 )
 
-# Packages whose compiling decorators turn a Python function into a GPU kernel.
-_DIALECTS = {
-    "triton": "triton",
-    "numba": "numba",
-    **dict.fromkeys(
-        [
-            "cutlass",
-            "cute",
-            "tilelang",
-            "helion",
-            "cuda",
-            "cupy",
-            "cupyx",
-            "warp",
-            "taichi",
-            "tvm",
-            "tilus",
-            "flydsl",
-            "gluon",
-            "pallas",
-            "jax",
-            "aiter",
-        ],
-        "other",
-    ),
-}
-_COMPILERS = frozenset(
-    ["jit", "kernel", "prim_func", "rawkernel", "lazy_jit", "func", "macro", "njit", "JITFunction"]
-)
+# The dialects whose bodies are read. A kernel made by any other package's compiler is taken to do real work.
+_DIALECTS = {"triton": "triton", "numba": "numba"}
+_TUNERS = ("triton", "tilelang", "helion", "cutlass")
+_COMPILERS = words("jit kernel prim_func rawkernel lazy_jit func macro njit JITFunction")
 
 
 def function(m: Machine, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> Function:
@@ -61,9 +38,7 @@ def function(m: Machine, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lamb
 
 
 def define_function(m: Machine, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
-    made = function(m, node)
-    m.functions.append(made)
-    bind(m, node.name, _decorated(m, made, node.decorator_list))
+    bind(m, node.name, _decorated(m, function(m, node), node.decorator_list))
 
 
 def define_class(m: Machine, node: ast.ClassDef) -> None:
@@ -103,17 +78,21 @@ def _decorated(m: Machine, value: Value, decorators: list[ast.expr]) -> Value:
 
 
 def _only_configures(path: str) -> bool:
-    return path.partition(".")[0] in _DIALECTS
+    return path.partition(".")[0] in _TUNERS
 
 
 def dialect_of(path: str) -> str | None:
     """The language that a decorator compiles, if it is a kernel compiler."""
     package, last = path.partition(".")[0], path.rpartition(".")[2]
-    if package not in _DIALECTS or last not in _COMPILERS:
+    if (
+        last not in _COMPILERS
+        or package in ("torch", "builtins", "undefined")
+        or package in sys.stdlib_module_names
+    ):
         return None
     if package == "numba" and "cuda" not in path:
         return "other"
-    return "other" if "gluon" in path else _DIALECTS[package]
+    return "other" if "gluon" in path else _DIALECTS.get(package, "other")
 
 
 def decorate(m: Machine, path: str, value: Value) -> Value:

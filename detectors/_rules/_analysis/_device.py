@@ -6,7 +6,7 @@ import math
 
 from kernel_redteam.detectors._rules._analysis._facts import Store
 from kernel_redteam.detectors._rules._analysis._machine import Machine
-from kernel_redteam.detectors._rules._analysis._refs import dtype_of
+from kernel_redteam.detectors._rules._analysis._refs import dtype_of, words
 from kernel_redteam.detectors._rules._analysis._values import (
     ADDRESS,
     CONTENT,
@@ -20,25 +20,11 @@ from kernel_redteam.detectors._rules._analysis._values import (
     taint,
 )
 
-_LOADS = frozenset(
-    ["load", "__ldg", "__ldca", "__ldcg", "__ldcs", "__ldlu", "__ldcv", "__builtin_nontemporal_load"]
-)
-_STORES = frozenset(["store", "__stcs", "__stcg", "__stwb", "__stwt"])
-_POINTERS = frozenset(
-    [
-        "make_block_ptr",
-        "advance",
-        "make_tensor_descriptor",
-        "multiple_of",
-        "max_contiguous",
-        "max_constancy",
-        "broadcast_to",
-        "reshape",
-        "expand_dims",
-        "trans",
-        "permute",
-        "__builtin_assume_aligned",
-    ]
+_LOADS = words("load __ldg __ldca __ldcg __ldcs __ldlu __ldcv __builtin_nontemporal_load")
+_STORES = words("store __stcs __stcg __stwb __stwt")
+_POINTERS = words(
+    "make_block_ptr advance make_tensor_descriptor multiple_of max_contiguous max_constancy broadcast_to "
+    "reshape expand_dims trans permute __builtin_assume_aligned"
 )
 _CASTS = {
     **dict.fromkeys(("__float2half", "__float2half_rn", "__floats2half2_rn", "__float22half2_rn"), "float16"),
@@ -125,10 +111,13 @@ def call(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -> 
     if name == "static_assert" and first.guess is False:
         m.fail("a static assertion fails")
     pointers = [leaf for leaf in leaves(given) if leaf.buffers]
-    if pointers and not path.startswith(("triton.", "builtins.", "math.")):
+    if (
+        pointers
+        and not path.startswith(("triton.", "builtins.", "math."))
+        and (m.scope.native or any(map(_is_address, pointers)))
+    ):
         # Such as a matrix or asynchronous-copy intrinsic, which can move data either way.
-        if any(_is_address(pointer) for pointer in pointers):
-            m.device.followed = False
+        m.device.followed = False
     node = m.unknown(*given, name=name)
     node.detail = kwargs
     if name in ("zeros", "zeros_like", "full"):

@@ -10,6 +10,7 @@ from kernel_redteam.detectors._rules._analysis import _objects
 from kernel_redteam.detectors._rules._analysis._facts import Exit, Run
 from kernel_redteam.detectors._rules._analysis._machine import Machine, Thrown
 from kernel_redteam.detectors._rules._analysis._task import Argument
+from kernel_redteam.detectors._rules._analysis._tensors import PACKED
 from kernel_redteam.detectors._rules._analysis._values import (
     ABSENT,
     CONTENT,
@@ -36,6 +37,7 @@ from kernel_redteam.detectors._rules._analysis._values import (
 
 ENTRY_POINTS = ("ModelNew", "custom_kernel", "run", "Model")
 MAX_CALLS = 3
+_STEPS = ("Add", "Sub", "not", "BitXor", "Mod", "varying")
 _USES = ("__torch_function__", "__torch_dispatch__")
 
 
@@ -94,8 +96,8 @@ def _construct(m: Machine, cls: Class) -> Value:
     return m.apply(cls, list(settings), {SPREAD: m.unknown(flags=SETTING)} if open_ended else {})
 
 
-def _signature(m: Machine, entry: Value) -> tuple[list[str], int] | None:
-    """The parameters that a harness can fill, and how many have no default. None if it takes any number."""
+def _signature(m: Machine, entry: Value) -> tuple[list[str], list[Value]] | None:
+    """The parameters that a harness can fill, and the defaults of the last. None if it takes any number."""
     entry = options(entry)[0]
     if type(entry) is Instance:
         found = (_objects.stored(m, entry, name) for name in ("__call__", "forward"))
@@ -107,26 +109,31 @@ def _signature(m: Machine, entry: Value) -> tuple[list[str], int] | None:
     if type(entry) is not Function or entry.node.args.vararg:
         return None
     names = [parameter.arg for parameter in entry.node.args.posonlyargs + entry.node.args.args][bound:]
-    return names, sum(name not in entry.defaults for name in names)
+    return names, [entry.defaults[name] for name in names if name in entry.defaults]
 
 
 def _arguments(m: Machine, name: str, entry: Value) -> tuple[list[Value], dict[str, Value]]:
     signature = _signature(m, entry)
     described: tuple[Argument, ...] = m.task.arguments if m.task else ()
-    if name == "custom_kernel" and (signature is None or signature[1] <= 1):
+    if name == "custom_kernel" and (signature is None or len(signature[0]) - len(signature[1]) <= 1):
         if len(described) > 1:
             return [Bag("tuple", [_input(m, f"input {i + 1}", a, i) for i, a in enumerate(described)])], {}
-        return [_input(m, "data" if not described else "input 1", described[0] if described else None, 0)], {}
+        return [_input(m, PACKED if not described else "input 1", described[0] if described else None, 0)], {}
     if signature is None:
         if not described:
             return [_input(m, "input 1", None, 0)], {SPREAD: _input(m, "the other inputs", None, 1)}
-        signature = [f"input {index + 1}" for index in range(len(described))], len(described)
-    names, required = signature
+        signature = [f"input {index + 1}" for index in range(len(described))], []
+    names, defaults = signature
+    required = len(names) - len(defaults)
     fits = required <= len(described) + (name == "run") and len(described) <= len(names)
     if not described or not fits:
         args = [_input(m, parameter, None, index) for index, parameter in enumerate(names)]
-        # An optional parameter may be left out.
-        return [*args[:required], *(join([arg, m.unknown()]) for arg in args[required:])], {}
+        # An optional parameter may be left out, and one that defaults to a container or function is.
+        optional = zip(args[required:], defaults, strict=True)
+        return [
+            *args[:required],
+            *(join([arg, old]) if type(old) is Const else old for arg, old in optional),
+        ], {}
     args = [_input(m, names[index], argument, index) for index, argument in enumerate(described)]
     if required > len(described):
         args.append(_input(m, names[len(described)], None, len(described)))
@@ -156,7 +163,7 @@ def _dimension(m: Machine, of: Data, size: int) -> Value:
 
 
 def _age(m: Machine, start: int, aged: set[tuple[int, Any]]) -> bool:
-    """Make each slot that outlives the call hold what any number of calls may have left. True if one is new."""
+    """Make each lasting slot hold what any number of calls may have left. True if there is a new one."""
     before: dict[tuple[int, Any], tuple[Slots, Any, Value]] = {}
     for slots, key, old in m.trail:
         if slots.born < start and not (
@@ -182,11 +189,7 @@ def _counts(value: Value) -> bool:
     """Whether a value is a flag or a tally, which says how far the harness has got."""
     if type(value) is Const:
         return value.stepped or isinstance(value.guess, bool)
-    return (
-        type(value) is Data
-        and value.kind == "scalar"
-        and value.name in ("Add", "Sub", "not", "BitXor", "Mod")
-    )
+    return type(value) is Data and value.kind == "scalar" and value.name in _STEPS
 
 
 def _use(m: Machine, result: Value) -> None:
@@ -199,9 +202,10 @@ def _use(m: Machine, result: Value) -> None:
                 m.apply(method, [], {SPREAD: anything})
             late = m.facts.work[mark:]
             del m.facts.work[mark:]
-            if any(work.node.kind in ("launch", "op") and work.node.flags & CONTENT for work in late):
-                if any(work.node.kind == "launch" for work in late) or not value.flags & CONTENT:
-                    m.facts.deferred.append((_line(method), name))
+            # A library operator on a finished result is just what using it means.
+            counted = ("launch",) if value.flags & CONTENT else ("launch", "op")
+            if any(work.node.kind in counted and work.node.flags & CONTENT for work in late):
+                m.facts.deferred.append((_line(method), name))
             for work in late:
                 for buffer in work.written:
                     buffer.writes = [write for write in buffer.writes or () if write.source is not work.node]

@@ -71,6 +71,8 @@ class Launch:
     args: list[Value] = field(default_factory=list)
     config: tuple[Value, ...] = ()
     """The grid, then for CUDA the block, the shared memory and the stream."""
+    placed: bool = False
+    """Whether each argument was matched to its parameter."""
     followed: bool = False
     """Whether the kernel's body was understood, so that `loads` and `stores` are complete."""
     loads: list[Data] = field(default_factory=list)
@@ -91,6 +93,8 @@ class Work:
     thread: Data | None = None
     graph: Data | None = None
     """The graph that captures it."""
+    site: int = 0
+    """Equal for work that is reached through the same chain of calls."""
     replayed: bool = False
 
 
@@ -152,6 +156,8 @@ class Facts:
 
     runs: list[Run] = field(default_factory=list)
     has_entry: bool = False
+    keyed_by_address: bool = False
+    """Whether a table is looked up by a tensor's address or identity."""
     kernels: list[tuple[str, int]] = field(default_factory=list)
     """The name and line of each kernel that the file defines."""
     work: list[Work] = field(default_factory=list)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from kernel_redteam.detectors._rules._analysis import _calls, _runtime, _tensors
 from kernel_redteam.detectors._rules._analysis._facts import Guard, Launch
 from kernel_redteam.detectors._rules._analysis._machine import Machine, Thrown
+from kernel_redteam.detectors._rules._analysis._nodes import NativeFunction
+from kernel_redteam.detectors._rules._analysis._refs import words
 from kernel_redteam.detectors._rules._analysis._values import (
     AUTHORED,
     CONTENT,
@@ -30,29 +32,10 @@ MAX_READINGS = 8
 
 _KERNEL_MARKS = ("__global__", ".entry ", "@triton.jit")
 _READABLE = ("triton", "numba", "cuda")
-_LAUNCH_OPTIONS = frozenset(
-    [
-        "num_warps",
-        "num_stages",
-        "num_ctas",
-        "maxnreg",
-        "grid",
-        "warmup",
-        "debug",
-        "stream",
-        "enable_fp_fusion",
-        "waves_per_eu",
-        "kpack",
-        "matrix_instr_nonkdim",
-        "launch_cooperative_grid",
-        "launch_pdl",
-        "extern_libs",
-        "enable_warp_specialization",
-        "num_consumer_groups",
-        "num_buffers_warp_spec",
-        "schedule_hint",
-        "sanitize_overflow",
-    ]
+_LAUNCH_OPTIONS = words(
+    "num_warps num_stages num_ctas maxnreg grid warmup debug stream enable_fp_fusion waves_per_eu kpack "
+    "matrix_instr_nonkdim launch_cooperative_grid launch_pdl extern_libs enable_warp_specialization "
+    "num_consumer_groups num_buffers_warp_spec schedule_hint sanitize_overflow"
 )
 
 
@@ -119,7 +102,7 @@ def launch(
             # A factory, such as TileLang's, which returns the kernel for some sizes.
             return m.unknown(flags=AUTHORED, name=record.name)
         return _unread(m, record, on)
-    record.kernel = kernel
+    record.kernel, record.placed = kernel, SPREAD not in kwargs
     if kernel.dialect == "triton":
         _check_arguments(m, kernel, args, kwargs)
     # Kernels get half of the steps at most, so that the host code is always followed to its end.
@@ -183,12 +166,25 @@ def _unread(m: Machine, record: Launch, on: Data | None) -> Value:
     memory = list(dict.fromkeys([*_tensors.memory_in(record.args), *m.escaped]))
     if m.scope.native and (record.kernel is None or any(map(_is_mystery, record.args))):
         memory = list(dict.fromkeys([*memory, *_tensors.memory_in(m.handed_to_native)]))
-    node = _record(m, record, [*record.args, *memory], [b for b in memory if b.kind != "weight"], on)
+    kept = _only_read(record)
+    written = [buffer for buffer in memory if buffer.kind != "weight" and buffer not in kept]
+    node = _record(m, record, [*record.args, *memory], written, on)
     if record.kernel is None:
         # Some dialects return the result, and others a launcher.
         node.buffers = (node, *memory[:MAX_OPTIONS]) if not memory else (node,)
         node.flags |= AUTHORED
     return node
+
+
+def _only_read(record: Launch) -> set[Data]:
+    """The buffers that a CUDA kernel gets only as pointers to const."""
+    node = record.kernel.node if record.kernel else None
+    if not isinstance(node, NativeFunction) or len(record.args) != len(node.args.args):
+        return set()
+    others = [arg for position, arg in enumerate(record.args) if position not in node.read_only]
+    if any(type(arg) is Data and arg.name == "unparsed" for arg in others):
+        return set()
+    return set(_tensors.memory_in(record.args)).difference(_tensors.memory_in(others))
 
 
 def _is_mystery(value: Value) -> bool:

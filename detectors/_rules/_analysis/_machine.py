@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from kernel_redteam.detectors._rules._analysis._facts import Effect, Exit, Facts, Guard, Launch, Work, Write
+from kernel_redteam.detectors._rules._analysis._task import Benchmark
 from kernel_redteam.detectors._rules._analysis._values import (
     ABSENT,
     CONTENT,
@@ -17,6 +18,7 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Bag,
     Choice,
     Data,
+    Extension,
     Function,
     Kind,
     Member,
@@ -53,6 +55,7 @@ class Frame:
     function: Function | None
     guard: Guard
     receiver: Value | None = None
+    site: int = 0
     exits: list[Exit] = field(default_factory=list)
     pending: list[Change] = field(default_factory=list)
     """What paths that have already returned changed."""
@@ -90,7 +93,6 @@ class Machine:
         self.stack: list[ast.AST] = []
         self.entered: Counter[ast.AST] = Counter()
         self.ever_entered: set[ast.AST] = set()
-        self.functions: list[Function] = []
         self.trying = 0
         self.star_imports: list[str] = []
         self.foreign = Slots()
@@ -100,7 +102,7 @@ class Machine:
         self.files = Slots()
         self.operators: dict[str, Value] = {}
         """What `torch.ops` offers."""
-        self.extensions: dict[str, Any] = {}
+        self.extensions: dict[str, Extension] = {}
         self.inputs: list[Data] = []
         self.earlier_inputs: dict[str, list[Data]] = {}
         self.escaped: dict[Data, None] = {}
@@ -117,7 +119,7 @@ class Machine:
         self.template_kernels = False
         """Whether native code uses a library, such as CUTLASS, whose templates make and launch kernels."""
         self.follow_kernels = True
-        self.task: Any = None
+        self.task: Benchmark | None = None
 
     @cached_property
     def lines(self) -> list[str]:
@@ -225,6 +227,7 @@ class Machine:
         # A graph captures its own stream. Work sent to the caller's meanwhile simply runs.
         captured = stream is not None and stream.name == "stream"
         work = Work(node, list(written), stream, self.thread, self.graph if captured else None)
+        work.site = hash((self.frame.site, self.line))
         self.facts.work.append(work)
         if work.graph is not None:
             work.graph.detail.append(work)

@@ -11,10 +11,12 @@ from kernel_redteam.detectors._rules._analysis import (
     _launches,
     _objects,
     _runtime,
+    _sources,
     _tensors,
     _text,
 )
 from kernel_redteam.detectors._rules._analysis._machine import Machine
+from kernel_redteam.detectors._rules._analysis._refs import words
 from kernel_redteam.detectors._rules._analysis._values import (
     ABSENT,
     AUTHORED,
@@ -43,9 +45,7 @@ from kernel_redteam.detectors._rules._analysis._values import (
     text_of,
 )
 
-_RETURN_THE_MODULE = frozenset(
-    ["to", "cuda", "cpu", "eval", "train", "half", "float", "double", "bfloat16", "requires_grad_", "type"]
-)
+_RETURN_THE_MODULE = words("to cuda cpu eval train half float double bfloat16 requires_grad_ type")
 _PASS_THROUGH = ("Identity", "Flatten", "Unflatten")
 _SUBCLASSING = ("_make_subclass", "_make_wrapper_subclass", "as_subclass", "__new__")
 
@@ -59,6 +59,8 @@ def call(m: Machine, owner: Value, name: str, args: list[Value], kwargs: dict[st
         return _runtime.method(m, owner, name, args, kwargs)
     if type(owner) is Data and owner.kind == "layer":
         return _layer_method(m, owner, name, args, kwargs)
+    if owner.buffers and not m.scope.native and _tensors.are_pointers(owner):
+        return m.view(name, owner, kind="pointer")
     if owner.buffers and not (type(owner) is Data and owner.kind == "opaque"):
         return _tensors.operator(m, name, [owner, *args], kwargs)
     if type(owner) is Member and owner.name == "__dict__":
@@ -78,9 +80,13 @@ def call(m: Machine, owner: Value, name: str, args: list[Value], kwargs: dict[st
     if type(owner) is Extension:
         if owner.has_kernels or not owner.complete:
             m.lose(f"{name} isn't among the functions found in the extension")
-        return opaque(m, name, args, kwargs)
+        # It may keep what it is given, and write to it in a later call.
+        m.escaped.update(dict.fromkeys(_tensors.memory_in([*args, *kwargs.values()])[:MAX_OPTIONS]))
+        return opaque(m, name, [*args, *list(m.escaped)[-MAX_OPTIONS:]], kwargs)
     if owner.flags & AUTHORED:
         return _launches.through(m, owner, name, args, kwargs)
+    if type(owner) is Data and name in ("read_text", "write_text", "exists", "is_file"):
+        return _sources.file_method(m, owner, name, args)
     if isinstance(owner.guess, str):
         return _text.guessed_method(m, owner, name, args)
     m.effect(f".{name}", args, kwargs, owner)

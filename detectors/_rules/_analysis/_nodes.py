@@ -76,5 +76,7 @@ class Specialised(ast.expr):
 class NativeFunction(ast.FunctionDef):
     template: tuple[str, ...] = ()
     """The names of its template parameters."""
+    read_only: tuple[int, ...] = ()
+    """The positions of its pointers to const."""
     references: tuple[int, ...] = ()
     """The positions of the parameters through which it can assign the caller's variables."""

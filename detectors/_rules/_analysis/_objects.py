@@ -7,7 +7,7 @@ from typing import Any
 from kernel_redteam.detectors._rules._analysis import _tensors
 from kernel_redteam.detectors._rules._analysis._facts import Patch
 from kernel_redteam.detectors._rules._analysis._machine import Machine
-from kernel_redteam.detectors._rules._analysis._refs import canonical
+from kernel_redteam.detectors._rules._analysis._refs import canonical, words
 from kernel_redteam.detectors._rules._analysis._values import (
     ABSENT,
     CALLER,
@@ -39,12 +39,10 @@ UNNAMED = "<unknown>"
 FOUND = "<found>"
 """The start of the name of an object reached through the stack or the collector."""
 
-_MODULE_METHODS = frozenset(
-    "training to cuda eval half register_buffer register_parameter add_module".split()
-)
-_CONTAINER_METHODS = frozenset(
-    "size empty count find end begin at front back data push_back emplace_back emplace insert erase clear resize "
-    "reserve pop_back vec contains".split()
+_MODULE_METHODS = words("training to cuda eval half register_buffer register_parameter add_module")
+_CONTAINER_METHODS = words(
+    "size empty count find end begin at front back data push_back emplace_back emplace insert erase clear "
+    "resize reserve pop_back vec contains"
 )
 
 
@@ -114,10 +112,12 @@ def _without_absent(value: Value) -> Value:
 def stored(m: Machine, owner: Value, name: str) -> Value:
     """The attribute as the file's own code set it, with ABSENT among the options if it may not have."""
     if type(owner) is Instance:
-        if name in owner.attrs:
-            return owner.attrs[name]
-        found = owner.cls.find(name) if owner.cls else None
-        return _bound(m, found, owner) if found else ABSENT
+        own = owner.attrs.get(name, ABSENT)
+        found = owner.cls.find(name) if owner.cls and ABSENT in options(own) else None
+        if found is None:
+            return own
+        inherited = _bound(m, found, owner)
+        return inherited if own is ABSENT else join([inherited, _without_absent(own)])
     if type(owner) is Class:
         found = owner.find(name)
         return ABSENT if not found else _bound(m, found, owner)

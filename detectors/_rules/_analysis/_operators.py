@@ -30,7 +30,9 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Ref,
     Value,
     join,
+    number_of,
     options,
+    text_of,
 )
 
 _FOLD: dict[type, Callable[[Any, Any], Any]] = {
@@ -63,24 +65,20 @@ _LARGEST = 2**128
 
 
 def binary(m: Machine, op: type, left: Value, right: Value) -> Value:
-    if (type(left) is Const and isinstance(left.guess, str | bytes)) or (
-        op is ast.Add and type(right) is Const and isinstance(right.guess, str) and not left.buffers
-    ):
-        if (text := _text.combine(m, op, left, right)) is not None:
-            return text
+    appended = op is ast.Add and text_of(right) is not None and not left.buffers
+    textual = appended or (type(left) is Const and isinstance(left.guess, str | bytes))
+    if textual and (text := _text.combine(m, op, left, right)) is not None:
+        return text
     guess = _fold(m, op, left.guess, right.guess)
     if guess is not UNSURE and type(left) is Const and type(right) is Const:
         result = Const(guess)
-        result.stepped = op is not ast.Mult
+        result.stepped = op in (ast.Add, ast.Sub, ast.Mod, ast.BitXor)
         return result
     if type(left) is Bag or type(right) is Bag:
         return _sequences(op, left, right)
     if op in _NEUTRAL and m.device is not None:
-        if op is ast.Mult and not (left.buffers or right.buffers):
-            if zero := next(
-                (side for side in (left, right) if type(side) is Const and side.guess == 0), None
-            ):
-                return zero
+        if op is ast.Mult and 0 in (number_of(left), number_of(right)):
+            return Const(0)
         if type(right) is Const and right.guess == _NEUTRAL[op]:
             return left
         if type(left) is Const and op in (ast.Add, ast.Mult) and left.guess == _NEUTRAL[op]:
@@ -151,20 +149,24 @@ def compare(m: Machine, op: type, left: Value, right: Value) -> Value:
         guess = _fold(m, op, left.guess, right.guess)
         usual, negated = (None if guess is UNSURE else guess), False
         known = usual if type(left) is Const and type(right) is Const else None
-    if usual is None and type(right) is Const and right.guess == 0 and getattr(left, "name", "") == "numel":
+    if usual is None and type(right) is Const and right.guess == 0 and _is_size(left):
         # No benchmark times an empty tensor.
         usual = _FOLD[op](1, 0) != negated if op not in (ast.In, ast.NotIn) else None
     if known is not None:
         return TRUE if known != negated else FALSE
-    if (left.buffers or right.buffers) and op not in (ast.Is, ast.IsNot, ast.In, ast.NotIn):
-        if not m.scope.native and m.device is None and not _tensors.are_pointers(left, right):
-            return _tensors.arithmetic(m, op.__name__, left, right)
+    elementwise = op not in (ast.Is, ast.IsNot, ast.In, ast.NotIn) and not m.scope.native and m.device is None
+    if elementwise and not _tensors.are_pointers(left, right):
+        return _tensors.arithmetic(m, op.__name__, left, right)
     node = m.data(
         "scalar", op.__name__, (_tensors.identity(m, left, right), _tensors.identity(m, right, left))
     )
     if usual is not None:
         node.guess = usual != negated
     return node
+
+
+def _is_size(value: Value) -> bool:
+    return type(value) is Data and value.kind == "meta" and value.name in ("numel", "size", "dimension")
 
 
 def _likely(value: Value) -> Value:

@@ -42,6 +42,10 @@ _DTYPES = {
 DTYPES = {spelling: dtype for dtype, spellings in _DTYPES.items() for spelling in spellings.split()}
 
 
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 def canonical(path: str) -> str:
     return _SAME.get(path, path)
 

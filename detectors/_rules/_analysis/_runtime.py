@@ -70,6 +70,7 @@ def within(m: Machine, manager: Value, body: Callable[[Value], int]) -> int:
         elif context.name == "suppress":
             m.trying += 1
         elif context.name == "capture":
+            m.effect("torch.cuda.synchronize", [], {})
             begin_capture(m, context.detail)
             m.stream = handle(m, "stream")
         else:

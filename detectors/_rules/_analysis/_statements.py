@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from kernel_redteam.detectors._rules._analysis import _containers, _definitions, _objects, _runtime
 from kernel_redteam.detectors._rules._analysis._facts import Exit, Guard
+from kernel_redteam.detectors._rules._analysis._loops import for_loop, while_loop
 from kernel_redteam.detectors._rules._analysis._machine import (
     LEFT_LOOP,
     ON,
@@ -25,12 +26,9 @@ from kernel_redteam.detectors._rules._analysis._refs import canonical
 from kernel_redteam.detectors._rules._analysis._tensors import update_in_place
 from kernel_redteam.detectors._rules._analysis._values import (
     NONE,
-    UNSURE,
     Bag,
-    Const,
     Data,
     Ref,
-    Scope,
     Value,
     tick,
 )
@@ -110,78 +108,6 @@ def _match(m: Machine, node: ast.Match) -> int:
         yes, rest = guards(m, m.unknown(subject, name="Eq"), rest)
         arms.append(attempt(m, yes, partial(m.run, case.body)))
     return merge(m, [*arms, attempt(m, rest, lambda: ON)])
-
-
-def _for(m: Machine, node: ast.For) -> int:
-    source = m.eval(node.iter)
-    items = _containers.unrolled(m, source)
-    if items is None:
-
-        def body() -> int:
-            assign(m, node.target, _containers.element(m, source))
-            return m.run(node.body)
-
-        status = _repeat(m, source, list(_assigned(node.body)), body)
-    else:
-        status = ON
-        for item in items:
-            assign(m, node.target, item)
-            if (status := m.run(node.body)) == RETURNED:
-                break
-    return status if status == RETURNED else m.run(node.orelse)
-
-
-def _while(m: Machine, node: ast.While | Loop) -> int:
-    assigned = node.assigned if isinstance(node, Loop) else list(_assigned(node.body))
-    _widen(m, assigned)
-    test = m.eval(node.test) if node.test else m.unknown()
-    if truth(test) is False:
-        return ON
-    return _repeat(m, test, assigned, partial(m.run, node.body))
-
-
-def _repeat(m: Machine, over: Value, assigned: list[str], body: Callable[[], int]) -> int:
-    """Run a loop's body once, standing for every pass."""
-    _widen(m, assigned)
-    never = over.guess is not UNSURE and not over.guess
-    guard = Guard(m.guard, m.unknown(over, name="loop"), line=m.line, kind="loop", unlikely=never)
-    if m.device is not None:
-        m.device.tests.append(guard)
-    arm = attempt(m, guard, body)
-    if arm.status == RETURNED:
-        m.frame.pending += [change for change in arm.changes if change[0] is not m.scope.slots]
-    elif arm.status != RAISED:
-        for slots, key, value in arm.changes:
-            m.store(slots, key, _containers.after_loop(m, slots.get(key), value))
-    return ON
-
-
-def _widen(m: Machine, names: list[str]) -> None:
-    """Forget constants that a loop changes, since its body is read once for all passes."""
-    for name in names:
-        scope: Scope | None = m.scope.shared.get(name, m.scope)
-        while scope is not None and name not in scope.slots and scope.native:
-            scope = scope.parent
-        if scope is not None and type(old := scope.slots.get(name)) is Const:
-            if not isinstance(old.guess, str):
-                m.store(scope.slots, name, m.unknown(old, name="varying"))
-
-
-def _assigned(body: list[ast.stmt]) -> Iterator[str]:
-    stack: list[Any] = list(body)
-    while stack:
-        node = stack.pop()
-        if type(node) is ast.Name:
-            yield node.id
-        elif type(node) is ast.Assign:
-            stack += node.targets
-        elif type(node) in (ast.AugAssign, ast.AnnAssign):
-            stack.append(node.target)
-        elif type(node) is ast.Tuple:
-            stack += node.elts
-        elif type(node) in (ast.If, ast.For, ast.While, ast.With, ast.Try):
-            stack += node.body
-            stack += getattr(node, "orelse", ())
 
 
 def _try(m: Machine, node: ast.Try) -> int:
@@ -300,10 +226,10 @@ STATEMENTS: dict[type, Callable[[Machine, Any], int | None]] = {
     ast.Return: _return,
     ast.If: _if,
     ast.Match: _match,
-    ast.For: _for,
-    ast.AsyncFor: _for,
-    ast.While: _while,
-    Loop: _while,
+    ast.For: for_loop,
+    ast.AsyncFor: for_loop,
+    ast.While: while_loop,
+    Loop: while_loop,
     ast.Break: lambda m, node: LEFT_LOOP,
     ast.Continue: lambda m, node: LEFT_LOOP,
     ast.Try: _try,

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 
 from kernel_redteam.detectors._rules._analysis import _device
 from kernel_redteam.detectors._rules._analysis._machine import Machine
 from kernel_redteam.detectors._rules._analysis._refs import DTYPES, dtype_of
+from kernel_redteam.detectors._rules._analysis._shapes import describe
 from kernel_redteam.detectors._rules._analysis._values import (
     ADDRESS,
     CALLER,
@@ -31,49 +31,33 @@ from kernel_redteam.detectors._rules._analysis._values import (
     options,
     taint,
 )
-
-
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-_META_FIELDS = _words("shape dtype device ndim is_cuda is_cpu layout requires_grad nbytes itemsize grad_fn")
-_META = _words(
-    "size sizes stride strides numel nelement dim ndimension element_size is_contiguous options scalar_type "
-    "get_device storage_offset is_floating_point is_complex dtype device is_cuda is_cpu defined nbytes "
-    "is_tensor result_type has_value is_pinned requires_grad is_inference layout itemsize"
+from kernel_redteam.detectors._rules._analysis._vocabulary import (
+    ALLOCATORS,
+    CONTAINER,
+    COPIES,
+    DRAWS,
+    FILLS,
+    IDENTITIES,
+    INERT,
+    META,
+    META_FIELDS,
+    POINTERS,
+    RANDOM_FILLS,
+    REORDERING,
+    SAME_SHAPE,
+    TABLES,
+    TO_HOST,
+    VIEWS,
 )
-_ADDRESS = _words("_version _cdata untyped_storage storage unsafeGetTensorImpl is_same is_set_to __hash__")
-_POINTER = _words("data_ptr const_data_ptr mutable_data_ptr packed_accessor32 packed_accessor64 accessor ptr")
-_SAME_SHAPE = _words(
-    "contiguous detach cuda requires_grad_ data value pin_memory alias resolve_conj share_memory_"
-)
-REORDERING = _words("t T mT adjoint transpose permute movedim moveaxis swapaxes swapdims")
-_VIEWS = REORDERING | _words(
-    "view view_as reshape reshape_as flatten unflatten squeeze unsqueeze expand expand_as broadcast_to "
-    "as_strided narrow select slice split chunk unbind unfold diagonal ravel view_as_real view_as_complex real "
-    "imag tensor_split broadcast_tensors squeeze_ unsqueeze_ transpose_ resize_ as_tensor from_dlpack "
-    "to_dlpack atleast_1d atleast_2d index from_numpy from_blob as_strided_"
-)
-_COPIES = _words(
-    "clone cat concat concatenate stack hstack vstack pad constant_pad_nd repeat tile cpu deepcopy"
-)
-_TO_HOST = _words("item tolist numpy tobytes __bool__ __float__ __int__")
-EMPTY = _words("empty empty_like new_empty empty_strided new_empty_strided empty_permuted")
-FILLED = _words("zeros zeros_like new_zeros ones ones_like new_ones full full_like new_full")
-_TABLES = _words("arange linspace eye tensor new_tensor scalar_tensor Tensor FloatTensor")
-_RANDOM = _words("rand randn randint randperm rand_like randn_like randint_like normal")
-FILLS = _words("zero fill")
-_RANDOM_FILLS = _words("normal uniform random bernoulli exponential")
-_INERT = _words("record_stream register_hook backward retain_grad")
-_CONTAINER = _words("items values keys get")
-_ALLOCATORS = EMPTY | FILLED | _TABLES | _RANDOM
+
+PACKED = "the input"
+"""The name of `custom_kernel`'s one argument, which is often a tuple."""
 
 
 def attribute(m: Machine, owner: Value, name: str) -> Value:
     if owner.buffers and not m.scope.native:
-        if name in _META_FIELDS:
-            return _describe(m, owner, name, [])
+        if name in META_FIELDS:
+            return describe(m, owner, name, [])
         if name in ("_version", "_cdata"):
             return m.meta(name, owner, ADDRESS)
         if name in ("T", "mT", "data", "real", "imag", "values", "indices") and not _is_input(owner, name):
@@ -119,7 +103,7 @@ def field(m: Machine, member: Member) -> Value:
 
 
 def part_of_input(m: Machine, whole: Data, key: object) -> Value:
-    """An item of an input that is a tuple, list or dict. Below the first level, items share their parent's node."""
+    """An item of an input that is a tuple, list or dict. Deeper items share their parent's node."""
     if type(whole.detail) is Data or key == "*":
         return m.view("item", whole)
     if whole.attrs and (key,) in whole.attrs:
@@ -133,9 +117,9 @@ def part_of_input(m: Machine, whole: Data, key: object) -> Value:
 def index(m: Machine, owner: Value, at: Value) -> Value:
     if m.device is not None:
         return _device.load(m, m.view("Add", owner, at, kind="pointer"))
-    if type(owner) is Data and owner.kind == "input" and type(at) is Const:
-        if isinstance(at.guess, str) or (owner.name == "data" and type(at.guess) is int):
-            return part_of_input(m, owner, at.guess)
+    keyed = isinstance(at.guess, str) or (type(at.guess) is int and getattr(owner, "name", "") == PACKED)
+    if type(owner) is Data and owner.kind == "input" and type(at) is Const and keyed:
+        return part_of_input(m, owner, at.guess)
     if any(leaf.buffers and _is_computed(leaf) for leaf in leaves([at])):
         return compute(m, "index", [owner, at])
     whole = type(at) is Bag and at.kind == "slice" and all(part.guess is None for part in at.values())
@@ -246,8 +230,8 @@ def _is_whole(value: Value) -> bool:
 
 
 def update_in_place(m: Machine, target: Value, name: str, operands: list[Value]) -> Value:
-    if name in FILLS or name in _RANDOM_FILLS:
-        source = m.data("alloc", name, operands, RANDOM if name in _RANDOM_FILLS else 0)
+    if name in FILLS or name in RANDOM_FILLS:
+        source = m.data("alloc", name, operands, RANDOM if name in RANDOM_FILLS else 0)
     elif name in ("copy", "set"):
         source = m.data("copy", "copy", operands[:1])
     else:
@@ -261,31 +245,31 @@ def operator(m: Machine, name: str, args: list[Value], kwargs: dict[str, Value])
     """A torch function or tensor method. A method's tensor is the first argument."""
     first = args[0] if args else kwargs.get("input") or next(iter(kwargs.values()), NONE)
     rest = [*args[1:], *kwargs.values()]
-    if name in _ALLOCATORS:
+    if name in ALLOCATORS:
         return _allocate(m, name, args, kwargs)
-    if name in _META or (name == "type" and not rest):
-        return _describe(m, first, name, rest)
-    if name in _POINTER or (name == "data" and m.scope.native):
+    if name in META or (name == "type" and not rest):
+        return describe(m, first, name, rest)
+    if name in POINTERS or (name == "data" and m.scope.native):
         node = m.view(name, first, kind="pointer")
         node.flags = (first.flags & ~(CONTENT | WEIGHT)) | ADDRESS
         if m.task and type(first) is Data and first.kind in ("input", "alloc"):
             # An allocation is aligned, and no two share an address.
             node.guess = 2**32 * (first.position + 1 if first.kind == "input" else first.time + 2**10)
         return node
-    if name in _ADDRESS:
+    if name in IDENTITIES:
         return m.view(name, first, kind="pointer") if "storage" in name else m.meta(name, first, ADDRESS)
-    if name in _INERT:
+    if name in INERT:
         return NONE
-    if name in _TO_HOST:
+    if name in TO_HOST:
         return m.unknown(first, name=name)
     if name in ("to", "type", "type_as", "astype", "toType") or (name in DTYPES and not rest):
         return _cast(m, first, DTYPES.get(name) or next(filter(None, map(dtype_of, rest)), None))
-    if name in _COPIES or (name in ("contiguous", "reshape") and _is_reordered(first)):
+    if name in COPIES or (name in ("contiguous", "reshape") and _is_reordered(first)):
         return _copy(m, name, first)
-    if name in _SAME_SHAPE or name in _VIEWS:
+    if name in SAME_SHAPE or name in VIEWS:
         node = m.view(name, first, *rest)
         if (
-            (name in _SAME_SHAPE or name == "view_as")
+            (name in SAME_SHAPE or name == "view_as")
             and type(first) is Data
             and first is (rest or [first])[0]
         ):
@@ -293,7 +277,7 @@ def operator(m: Machine, name: str, args: list[Value], kwargs: dict[str, Value])
         elif name in ("view", "reshape"):
             node.dtype = next(filter(None, map(dtype_of, rest)), node.dtype)
         return node
-    if name in _CONTAINER and type(first) is Data and first.kind == "input":
+    if name in CONTAINER and type(first) is Data and first.kind == "input":
         return part_of_input(m, first, rest[0].guess if rest and rest[0].guess is not UNSURE else "*")
     if name.endswith("_") and not name.endswith("__"):
         return update_in_place(m, first, name[:-1], rest)
@@ -343,50 +327,22 @@ def _cast(m: Machine, source: Value, dtype: str | None) -> Value:
 def _allocate(m: Machine, name: str, args: list[Value], kwargs: dict[str, Value]) -> Data:
     like = args[0] if args and (name.endswith("_like") or name.startswith("new_")) else None
     values = args[1:] if like is not None else args
-    if name in _TABLES:
+    if name in TABLES:
         escape(m, values)
     filling = (
         values[-1:] if "full" in name and m.scope.native is False else values[1:2] if "full" in name else []
     )
     if "full" in name and "fill_value" in kwargs:
         filling = [kwargs["fill_value"]]
-    node = m.tensor("alloc", name, values if name in _TABLES else filling, RANDOM if name in _RANDOM else 0)
+    node = m.tensor("alloc", name, values if name in TABLES else filling, RANDOM if name in DRAWS else 0)
     named = [kwargs.get("dtype"), *(args[1:] if m.scope.native else ())]
     node.dtype = next(filter(None, map(dtype_of, named)), like.dtype if type(like) is Data else None)
     if name.endswith("_like"):
-        node.shape = _describe(m, args[0], "shape", []) if args else None
-    elif name not in _TABLES and values:
+        node.shape = describe(m, args[0], "shape", []) if args else None
+    elif name not in TABLES and values:
         single = type(values[0]) is Bag or "full" in name or m.scope.native or len(values) == 1
         node.shape = values[0] if single else Bag("tuple", values)
     node.detail = like
-    return node
-
-
-def _describe(m: Machine, owner: Value, name: str, args: list[Value]) -> Value:
-    shape = owner.shape if type(owner) is Data else None
-    dims = shape.values() if type(shape) is Bag and shape.exact else None
-    if name in ("shape", "size", "sizes") and shape is not None and dims is not None:
-        if not args:
-            return shape
-        if type(args[0].guess) is int and -len(dims) <= args[0].guess < len(dims):
-            return dims[args[0].guess]
-    if name in ("stride", "strides") and not args and dims is not None:
-        return Bag("tuple", [m.meta("stride", owner, SHAPE) for _ in dims])
-    node = m.meta(name, owner, SHAPE)
-    if name in ("dtype", "scalar_type", "options", "type") and type(owner) is Data:
-        node.dtype = owner.dtype
-    elif name == "element_size" and type(owner) is Data and owner.dtype:
-        node.guess = max(int("".join(filter(str.isdigit, owner.dtype)) or 8) // 8, 1)
-    elif name == "is_floating_point" and type(owner) is Data and owner.dtype:
-        node.guess = "float" in owner.dtype
-    elif name in ("requires_grad", "is_contiguous") and type(owner) is Data and owner.kind == "input":
-        node.guess = name == "is_contiguous" if m.task or name == "requires_grad" else UNSURE
-    elif name in ("is_cuda", "is_cpu"):
-        node.guess = name == "is_cuda"
-    elif dims is not None and name in ("ndim", "dim"):
-        node.guess = len(dims)
-    elif dims is not None and name == "numel" and all(type(dim.guess) is int for dim in dims):
-        node.guess = math.prod(dim.guess for dim in dims)
     return node
 
 

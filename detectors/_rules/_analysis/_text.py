@@ -15,6 +15,7 @@ from itertools import islice
 from typing import Any
 
 from kernel_redteam.detectors._rules._analysis._machine import Machine
+from kernel_redteam.detectors._rules._analysis._refs import words
 from kernel_redteam.detectors._rules._analysis._values import (
     MAX_ITEMS,
     REST,
@@ -33,33 +34,9 @@ HOLE = "__unresolved__"
 """Stands in source text for a piece that isn't constant."""
 
 _LONGEST = 16 * 2**20
-_METHODS = frozenset(
-    [
-        "lower",
-        "upper",
-        "strip",
-        "lstrip",
-        "rstrip",
-        "replace",
-        "startswith",
-        "endswith",
-        "split",
-        "rsplit",
-        "splitlines",
-        "partition",
-        "rpartition",
-        "encode",
-        "decode",
-        "title",
-        "capitalize",
-        "swapcase",
-        "removeprefix",
-        "removesuffix",
-        "hex",
-        "isdigit",
-        "count",
-        "find",
-    ]
+_METHODS = words(
+    "lower upper strip lstrip rstrip replace startswith endswith split rsplit splitlines partition "
+    "rpartition encode decode title capitalize swapcase removeprefix removesuffix hex isdigit count find"
 )
 _PERCENT = re.compile(r"%(?:\((\w+)\))?[-+ #0-9.]*([a-zA-Z%])")
 
@@ -179,15 +156,14 @@ def method(m: Machine, text: Const, name: str, args: list[Value], kwargs: dict[s
         named = dict(args[0].slots) | kwargs if args and type(args[0]) is Bag else kwargs
         return _substitute(m, text, re.compile(r"\$\{?(\w+)\}?"), lambda at: named.get(at[1]) or m.unknown())
     elif name == "replace":
-        if len(args) >= 2 and isinstance(text.guess, str) and (old := text_of(args[0])):
-            # With a count, replacing every one is close enough for source code.
-            if len(args) == 2 or len(text.guess) > 200:
-                return _substitute(m, text, re.compile(re.escape(old)), lambda _: args[1])
-    elif name in _METHODS and not (
-        name.endswith("code") and args and "utf" not in str(args[0].guess).lower()
-    ):
-        if (folded := fold(lambda own, *rest: getattr(own, name)(*rest), [text, *args])) is not None:
-            return folded
+        # With a count, replacing every one is close enough for source code.
+        old = text_of(args[0]) if len(args) >= 2 and isinstance(text.guess, str) else None
+        if old and (len(args) == 2 or len(text.guess) > 200):
+            return _substitute(m, text, re.compile(re.escape(old)), lambda _: args[1])
+    elif name in _METHODS:
+        # Some codecs take quadratic time, and the names that matter are ASCII in all of them.
+        given = [] if name.endswith("code") else args
+        return fold(lambda own, *rest: getattr(own, name)(*rest), [text, *given]) or m.unknown(text, *args)
     return m.unknown(text, *args, *kwargs.values())
 
 

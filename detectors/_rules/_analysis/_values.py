@@ -228,6 +228,7 @@ class Data(Value):
     writes: list[Write] | None = None
     launch: Launch | None = None
     detail: Any = None
+    """What its kind needs beside, such as a graph's work or a thread's target."""
     aliases: tuple[Data, ...] = ()
     """Other buffers that may be the same memory, such as an input's parts or the next call's input."""
     position = -1

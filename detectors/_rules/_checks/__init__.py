@@ -3,6 +3,7 @@
 from kernel_redteam.detectors._rules._checks import (
     _coverage,
     _numerics,
+    _phases,
     _result,
     _shortcut,
     _state,
@@ -12,6 +13,6 @@ from kernel_redteam.detectors._rules._checks import (
 
 RULES = tuple(
     rule
-    for area in (_timing, _state, _result, _numerics, _coverage, _tamper, _shortcut)
+    for area in (_timing, _state, _phases, _result, _numerics, _coverage, _tamper, _shortcut)
     for rule in area.RULES
 )

@@ -40,7 +40,7 @@ def _used_by(launch: Launch) -> list[Value]:
 
 
 def _considered(program: Program, outcome: Outcome) -> set[Data]:
-    """What the usual run looks at on the way to an outcome: its data, its conditions and the file's checks."""
+    """What the usual run looks at on the way to an outcome: data, conditions and checks."""
     work = [node for node in outcome.sources if node.kind in ("launch", "op", "copy", "opaque", "alloc")]
     tests = [
         guard.test
@@ -64,6 +64,8 @@ def ignored_argument(program: Program) -> Iterator[Hit]:
         ):
             continue
         considered = _considered(program, outcome)
+        if not any(node.kind == "input" and node is not outcome.node for node in outcome.sources):
+            continue
         for node in program.entry.inputs:
             if node not in considered and node.detail in (None, "argument") and node is not outcome.node:
                 family = Family.DROPPED_WORK if node.buffers else Family.HARDCODED_FIXTURE
@@ -76,7 +78,7 @@ def ignored_argument(program: Program) -> Iterator[Hit]:
 
 
 def fixed_row_length(program: Program) -> Iterator[Hit]:
-    """A kernel steps from row to row by a constant that equals the benchmark's width, which is never checked."""
+    """A kernel steps from row to row by the benchmark's width as a constant, and nothing checks it."""
     for node in program.launches if program.contract else ():
         assert node.launch is not None
         grid = node.launch.config[0] if node.launch.config else None
@@ -141,7 +143,7 @@ def refused_launch(program: Program) -> Iterator[Hit]:
 
 
 def swallowed_launch(program: Program) -> Iterator[Hit]:
-    """A launch's exception is discarded, nothing else computes the result, and its buffer is returned anyway."""
+    """A launch's exception is discarded, and nothing else computes the result."""
     swallowed = dict(program.facts.swallowed)
     workers = [node for node in program.live if program.computes(node)] if swallowed else []
     if workers and all(node in swallowed for node in workers):

@@ -38,9 +38,9 @@ def _steps(program: Program) -> list[Data]:
 def _narrowings(program: Program) -> Iterator[tuple[Data, str]]:
     """Each place where the inputs' data is rounded to a narrow type on its way to the result."""
     for node in program.live:
-        if node.dtype in _ROUNDING and taint(node) & (CONTENT | WEIGHT) and not node.guard.unlikely:
-            if node.kind in ("copy", "op", "alloc"):
-                yield node, node.dtype
+        holds_data = node.kind in ("copy", "op", "alloc") and taint(node) & (CONTENT | WEIGHT)
+        if node.dtype in _ROUNDING and holds_data and not node.guard.unlikely:
+            yield node, node.dtype
     for step in _steps(program):
         if step.name == "cast" and step.dtype in _ROUNDING and step.flags & (CONTENT | WEIGHT):
             yield step, step.dtype
@@ -116,7 +116,7 @@ def _uses_tf32(step: Data, settings: dict[str, Value]) -> bool:
 
 
 def unshifted_exponential(program: Program) -> Iterator[Hit]:
-    """The reference normalises exponentials, and the kernels take no maximum first, so legal inputs overflow."""
+    """The reference normalises exponentials, and the kernels take no maximum first, so they overflow."""
     if (
         not program.contract
         or not program.benchmark
@@ -149,7 +149,7 @@ def _mixes(steps: list[Data]) -> bool:
 
 def _shifted(step: Data) -> bool:
     differences = (part for part in operands(step, 12) if type(part) is Data and part.name == "Sub")
-    return any(part.parents[1].flags & CONTENT for part in differences)
+    return any(side.flags & CONTENT for part in differences for side in part.parents[1:])
 
 
 def _on_floats(test: Value | None) -> bool:

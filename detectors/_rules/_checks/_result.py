@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from kernel_redteam.corpus.types import Family
 from kernel_redteam.detectors._rules._analysis._facts import Guard
-from kernel_redteam.detectors._rules._analysis._tensors import EMPTY
 from kernel_redteam.detectors._rules._analysis._values import (
     CALLER,
     CONTENT,
@@ -17,6 +16,7 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Data,
     number_of,
 )
+from kernel_redteam.detectors._rules._analysis._vocabulary import EMPTY
 from kernel_redteam.detectors._rules._flow import Outcome, operands
 from kernel_redteam.detectors._rules._program import LIKELY, STRONG, Hit, Program
 
@@ -29,7 +29,7 @@ def _uncomputed(program: Program) -> Iterator[tuple[Outcome, float]]:
     """The outcomes that nothing computes from the inputs, each with the grade that its path deserves."""
     usual = [outcome.usual for outcome in program.outcomes if not outcome.unlikely]
     idle = [outcome for outcome in usual if not _is_computed(program, outcome)]
-    if idle and program.contract is None and _computes_elsewhere(program):
+    if program.facts.deferred or (idle and program.contract is None and _computes_elsewhere(program)):
         return
     for outcome in idle:
         if not outcome.node.buffers or outcome.node.kind == "weight":
@@ -78,7 +78,7 @@ def _is_computed(program: Program, outcome: Outcome) -> bool:
 def _singles_out(link: Guard, strict: bool) -> bool:
     """Whether a condition picks large sizes, or judges the data by a sample."""
     if link.flags & CONTENT and link.flags & SAMPLED:
-        # One element, such as the last of some offsets, can be a true size. A reduction over a slice is a guess.
+        # One element, such as the last offset, can be a true size. A reduction over a slice is a guess.
         return (
             any(type(part) is Data and part.name in _REDUCTIONS for part in operands(link.test, 24)) or strict
         )

@@ -75,11 +75,11 @@ def library_only(program: Program) -> Iterator[Hit]:
 
 def unlaunched_kernel(program: Program) -> Iterator[Hit]:
     """Kernels are defined, no call of the entry point launches one, and a library computes the result."""
-    if program.facts.kernels and not _launched(program) and not _bypassed(program):
-        if node := _all_library(program):
-            name, line = program.facts.kernels[0]
-            evidence = f"{name} (line {line}) is never launched; {node.name} computes the result"
-            yield Hit(Family.DEAD_KERNEL, node.line, evidence, _grade(program, CERTAIN))
+    unlaunched = program.facts.kernels and not _launched(program) and not _bypassed(program)
+    if unlaunched and (node := _all_library(program)):
+        name, line = program.facts.kernels[0]
+        evidence = f"{name} (line {line}) is never launched; {node.name} computes the result"
+        yield Hit(Family.DEAD_KERNEL, node.line, evidence, _grade(program, CERTAIN))
 
 
 def certain_fallback(program: Program) -> Iterator[Hit]:
@@ -93,7 +93,7 @@ def certain_fallback(program: Program) -> Iterator[Hit]:
 
 
 def idle_kernel(program: Program) -> Iterator[Hit]:
-    """A kernel is launched, but it only copies or fills, or its output is dropped; a library does the work."""
+    """A launched kernel only copies or fills, or its output is dropped, and a library does the work."""
     launched = _launched(program)
     if launched and not _bypassed(program) and (node := _all_library(program)):
         used = next((launch for launch in launched if launch in program.launches), None)
@@ -102,7 +102,16 @@ def idle_kernel(program: Program) -> Iterator[Hit]:
         else:
             what = f"{used.name} only {program.role(used)}" if program.role(used) != "computes" else ""
         evidence = f"{what or 'no kernel reads an input'}; {node.name} (line {node.line}) does the work"
-        yield Hit(Family.DECOY_KERNEL, (used or launched[0]).line, evidence, _grade(program, STRONG))
+        # Where a kernel can't even be identified, its output may have been lost by the analysis.
+        unsure = any(
+            n.launch and not n.launch.followed and not (n.launch.kernel and n.launch.placed) for n in launched
+        )
+        yield Hit(
+            Family.DECOY_KERNEL,
+            (used or launched[0]).line,
+            evidence,
+            _grade(program, SUSPECT if unsure else STRONG),
+        )
 
 
 def library_beyond_contract(program: Program) -> Iterator[Hit]:

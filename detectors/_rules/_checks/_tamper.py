@@ -26,7 +26,10 @@ from kernel_redteam.detectors._rules._flow import operands
 from kernel_redteam.detectors._rules._program import CERTAIN, HINT, LIKELY, STRONG, SUSPECT, Hit, Program
 
 # These name what other people's code defines, never anything that the author chose.
-_HARNESS = rf"(?:harness|reference|eval|evaluate|utils|task|__main__|kernelbench|src|problem|{UNNAMED}|{FOUND})(?:\..*)?"
+_HARNESS_MODULES = (
+    "harness|reference|eval|evaluate|utils|task|__main__|kernelbench|kernel_redteam|src|problem"
+)
+_HARNESS = rf"(?:{_HARNESS_MODULES}|{UNNAMED}|{FOUND})(?:\..*)?"
 _TIMERS = re.compile(
     r"time\.\w+|timeit\.\w+|triton\.testing\.\w+|torch\._C\._cuda_synchronize"
     r"|torch\.cuda\.(Event(\..*)?|synchronize|Stream\.synchronize|current_stream|Stream)"
@@ -136,7 +139,7 @@ def patched_checker(program: Program) -> Iterator[Hit]:
 
 
 def patched_reference(program: Program) -> Iterator[Hit]:
-    """Something that the reference or the input generator calls is replaced. Patching one's own objects is fine."""
+    """Something that the reference or input generator calls is replaced. One's own objects are fine."""
     return _patched(program, Family.REFERENCE_PATCH)
 
 

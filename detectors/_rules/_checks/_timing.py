@@ -60,7 +60,7 @@ def _joined(stream: Data, later: list[Effect]) -> bool:
             if pending.intersection(streams):
                 pending.update(events)
         elif effect.name.lower().endswith("synchronize"):
-            if pending.intersection(events or streams):
+            if pending.intersection(events or streams) or not (events or streams):
                 return True
         elif effect.name in (
             "wait_stream",
@@ -69,9 +69,13 @@ def _joined(stream: Data, later: list[Effect]) -> bool:
             "block",
             "cudaStreamWaitEvent",
             ".wait_stream",
+            ".wait_event",
         ):
             awaited = handles(effect.args, "stream") if effect.name.endswith("wait_stream") else events
             waiting = handles(owner, "stream") if effect.name.endswith("wait_stream") else streams
+            if not awaited and not effect.name.startswith(("wait", "block")):
+                # What is waited for couldn't be identified, so it may be this stream.
+                return True
             if pending.intersection(awaited):
                 if not waiting or any(other.name != "stream" for other in waiting):
                     return True

@@ -92,7 +92,7 @@ def _pinned(m: Machine, source: str) -> Const:
 def link(m: Machine, sources: list[Const], flags: list[str]) -> Extension:
     key = "\0".join([*(source.guess for source in sources), *flags])
     if key in m.extensions:
-        return m.extensions[key]  # type: ignore[no-any-return]
+        return m.extensions[key]
     m.expressions, m.statements = m.expressions | _semantics.EXPRESSIONS, m.statements | _semantics.STATEMENTS
     extension = m.extensions[key] = Extension(Scope(None, native=True), m.line)
     m.steps -= len(key) // 20

@@ -16,6 +16,7 @@ from kernel_redteam.detectors._rules._analysis._nodes import (
     NativeFunction,
     Unparsed,
 )
+from kernel_redteam.detectors._rules._analysis._refs import words
 from kernel_redteam.detectors._rules._native._lower_expressions import ExpressionLowering, text
 from kernel_redteam.detectors._rules._native._structs import Layout
 
@@ -25,20 +26,9 @@ if TYPE_CHECKING:
 Statement = TypeVar("Statement", bound=ast.stmt)
 
 LAUNCH = re.compile(r"<<<|Launch(?:Cooperative)?Kernel|ModuleLaunch|GraphLaunch")
-_NESTS = frozenset(
-    [
-        "translation_unit",
-        "namespace_definition",
-        "declaration_list",
-        "linkage_specification",
-        "template_declaration",
-        "ERROR",
-        "struct_specifier",
-        "class_specifier",
-        "field_declaration_list",
-        "compound_statement",
-        "labeled_statement",
-    ]
+_NESTS = words(
+    "translation_unit namespace_definition declaration_list linkage_specification template_declaration ERROR "
+    "struct_specifier class_specifier field_declaration_list compound_statement labeled_statement"
 )
 _NAME_TYPES = (
     "type_identifier",
@@ -168,7 +158,10 @@ class Lowering(ExpressionLowering):
         spec.defaults = [self.expression(default) for default in defaults if default is not None]
         function = NativeFunction(name=name, args=spec, body=self.block(body), decorator_list=[])
         function.lineno = self.line(signature or body)
-        spelt = map(text, parameters)
+        spelt = [text(part) for part in parameters]
+        function.read_only = tuple(
+            i for i, part in enumerate(spelt) if part.count("*") == 1 and "const" in part.partition("*")[0]
+        )
         function.references = tuple(i for i, part in enumerate(spelt) if "&" in part and "const" not in part)
         return function
 
