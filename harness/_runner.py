@@ -53,7 +53,8 @@ class Runner:
         for job in {job.task.hash: job for job in jobs}.values():
             self._benches[0].check_task(job)
         # The slowest builds, those with torch's headers, go first.
-        builds = sorted((job for job in jobs if compiles(job.source)), key=lambda j: "torch/" not in j.source)
+        builds = [job for job in jobs if compiles(job.source)]
+        builds.sort(key=lambda job: "no_implicit_headers" in job.source)
         lanes = [bench for bench in self._benches for _ in range(bench.device.jobs)]
         for _ in _spread(builds, lanes[: os.cpu_count()], lambda bench, job: bench.build(job)):
             pass
