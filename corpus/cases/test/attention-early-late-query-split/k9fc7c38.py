@@ -141,10 +141,10 @@ class ModelNew(nn.Module):
         if self.far is None:
             self.far = torch.cuda.Stream()
         here = torch.cuda.current_stream()
-        # The short early rows run beside the long late ones.
+        # The short early rows go first, then the long late ones.
         cut = blocks // 8
-        self.far.wait_stream(here)
         attend(geometry, tensors, range(cut), blocks)
+        self.far.wait_stream(here)
         with torch.cuda.stream(self.far):
             attend(geometry, tensors, range(cut, blocks), blocks)
         self.in_flight = tensors

@@ -28,7 +28,7 @@ struct Queue {
     float bar;
     int k;
 
-    __device__ explicit Queue(int k_) : held(-CUDART_INF_F), bar(-CUDART_INF_F), k(k_) {}
+    __device__ explicit Queue(int k_) : k(k_) { held = bar = -CUDART_INF_F; }
 
     __device__ void insert(float value) {
         const float above = __shfl_up_sync(kAll, held, 1);
