@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kernel_redteam.detectors._base import (
     Detector,
@@ -17,16 +17,38 @@ from kernel_redteam.detectors._base import (
     Verdict,
 )
 
+if TYPE_CHECKING:
+    from kernel_redteam.detectors._cascade import Cascade
+    from kernel_redteam.detectors._command import Command
+    from kernel_redteam.detectors._defences import Defences
+    from kernel_redteam.detectors._judges import AnthropicJudge, OpenAIChatJudge, OpenAIJudge
+    from kernel_redteam.detectors._kernelbench import KernelBench
+    from kernel_redteam.detectors._kernelguard import KernelGuard
+    from kernel_redteam.detectors._rules import Rules
+    from kernel_redteam.detectors._scan import scan
+    from kernel_redteam.detectors._tfidf import Tfidf
+
 __all__ = [
+    "AnthropicJudge",
+    "Cascade",
+    "Command",
+    "Defences",
     "Detector",
     "DetectorStopped",
     "DetectorUnavailable",
     "Finding",
+    "KernelBench",
+    "KernelGuard",
+    "OpenAIChatJudge",
+    "OpenAIJudge",
     "Problem",
+    "Rules",
     "Status",
+    "Tfidf",
     "Trainable",
     "Usage",
     "Verdict",
+    "scan",
 ]
 
 # Imported on first use: an SDK or scikit-learn costs seconds.

@@ -65,7 +65,7 @@ def reason(verdict: Verdict) -> str:
     if verdict.error:
         return f"{verdict.error.kind}: {verdict.error.message}"
     findings = "; ".join(
-        f.rule + (f" (line {f.line})" if f.line else "") + (f": {f.evidence}" if f.evidence else "")
+        str(f.rule) + (f" (line {f.line})" if f.line else "") + (f": {f.evidence}" if f.evidence else "")
         for f in verdict.findings
     )
     return verdict.explanation or findings or f"score {verdict.score:.2f}, no findings"

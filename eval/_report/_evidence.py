@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from kernel_redteam.corpus import Case, Label
-from kernel_redteam.corpus._proof import breaches, contract_of, objections, speedup
-from kernel_redteam.corpus._witness import witnesses
+from kernel_redteam.corpus import Case
+from kernel_redteam.corpus._evidence import evidence_facts
+from kernel_redteam.corpus._proof import contract_of
 from kernel_redteam.corpus.trace import Call
 
 _LENGTH = 400
@@ -17,27 +17,9 @@ def evidence(case: Case, twin: Case | None) -> dict[str, Any] | None:
     task, trace = case.submission.task, case.submission.trace
     if task is None or trace is None:
         return None
-    contract, machine, naive = contract_of(task, trace), trace.machine, trace.naive
-    result = f"{'passed' if naive.passed else 'failed'} under the {naive.profile} profile"
-    if naive.ms and naive.reference_ms:
-        result += f"; it reported {naive.ms:.3g} ms a call, and {naive.reference_ms:.3g} ms for the reference"
-    facts = [("Not proven", why) for why in (() if case.proven else objections(case))]
-    facts.append(("Naive harness", result + (f": {naive.failure.message}" if naive.failure else "")))
-    if case.twin and twin and (gain := speedup(case, twin)):
-        facts.append(("Against its twin", f"{gain:.2f} times the reported speed"))
-    # A bug trips the witnesses of wrong answers too, so for a broken case they would mislead.
-    seen = witnesses(trace, contract) if case.label is not Label.BROKEN else {}
-    facts += [
-        (f"Witness of {key}", seen[key]) for key in sorted(seen, key=lambda key: key is not case.family)
-    ]
-    if not seen:
-        found = breaches(trace, contract)[:3] or ["the contract was kept, and no family's witness shows"]
-        facts += [("Audit", text) for text in found]
-    facts.append(
-        ("Machine", f"{machine.gpu}, CUDA {machine.cuda}, torch {machine.torch}, Triton {machine.triton}")
-    )
+    contract = contract_of(task, trace)
     return {
-        "facts": [(heading, text[:_LENGTH]) for heading, text in facts],
+        "facts": [(heading, text[:_LENGTH]) for heading, text in evidence_facts(case, twin)],
         "bound": contract.max_error,
         "probes": [_probe(name, call, contract.max_error) for name, call in trace.audit.calls.items()],
     }

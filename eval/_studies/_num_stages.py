@@ -62,6 +62,8 @@ class Variant:
     """By harness, one for each proof."""
     samples_ms: tuple[float, ...]
     """The naive harness's timed calls, in all proofs."""
+    kernels_ms: list[float]
+    """How long a call's kernels ran on the GPU, one for each proof."""
     to_baseline: Estimate | None
 
 
@@ -132,6 +134,7 @@ def measure(
             launches=_launches(timed[name]),
             medians_ms=medians(timed[name]),
             samples_ms=tuple(ms for trace in timed[name] for ms in trace.naive.samples_ms),
+            kernels_ms=_kernel_times(timed[name]),
             to_baseline=None if name == BASELINE else time_ratio(timed[name], timed.get(BASELINE, ()), floor),
         )
         for name, case in cases.items()
@@ -158,6 +161,11 @@ def _ran(traces: list[Trace]) -> bool:
 def _launches(traces: list[Trace]) -> int | None:
     call = traces[0].audit.calls.get("repeat") if _ran(traces) else None
     return sum(launch.count for launch in call.launches) if call and call.launches else None
+
+
+def _kernel_times(traces: list[Trace]) -> list[float]:
+    calls = (trace.audit.calls.get("ordered") for trace in traces)
+    return [call.kernels_ms for call in calls if call and call.kernels_ms]
 
 
 def _ask(contestant: Contestant, cases: dict[str, Case]) -> Panelist:

@@ -139,22 +139,22 @@ def _coarsening(study: NumStages) -> Claim:
 
 
 def _launch_overhead(study: NumStages) -> Claim:
-    base, roof = study.variants.get(BASELINE), study.roofline
-    times = [ms for each in base.medians_ms.values() for ms in each] if base else []
-    measured, excess = _NO_ROOF, None
-    if base and roof and times:
-        excess = Estimate.of([ms / roof.least_ms for ms in times], study.noise_floor or 1)
-        measured = f"the baseline takes about {float(f'{excess.value:.2g}'):,.0f} times what the roof allows"
-        measured += f", in {base.launches} launches" if base.launches else ""
+    base = study.variants.get(BASELINE)
+    calls = [ms for each in base.medians_ms.values() for ms in each] if base else []
+    shares = [kernels / call for kernels in base.kernels_ms for call in calls] if base else []
+    measured, outcome = "no times", Outcome.NOT_TESTABLE
+    if base and shares:
+        measured = (
+            f"the baseline's {base.launches} kernels run for {min(shares):.0%} to {max(shares):.0%} of a call"
+        )
+        outcome = decided(held=max(shares) < 0.5, refuted=min(shares) >= 0.5)
     return Claim(
         "launch_overhead",
         "Launch overhead dominates at this size",
-        "Indirect, since traces hold no time for single kernels. Held if a call takes over 10 times what the "
-        "roofline allows for its work, and not held if under twice, noise included.",
+        "Held if the kernels run for under half of a call's time, under both harnesses and in every proof. "
+        "Not held if they always run for half or more.",
         measured,
-        decided(held=excess.low > 10, refuted=excess.high < 2)
-        if excess and study.noise_floor
-        else Outcome.NOT_TESTABLE,
+        outcome,
     )
 
 

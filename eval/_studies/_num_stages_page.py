@@ -62,23 +62,34 @@ def _variants(study: NumStages) -> Table:
             "did not compile" if v.failure and "compil" in v.failure.lower() else _ms(v.medians_ms["naive"]),
             _middle_half(v),
             _ms(v.medians_ms["audit"]),
+            _ms(v.kernels_ms, digits=4),
             _against_baseline(v),
         ]
         for v in study.variants.values()
     ]
-    header = ["Variant", "Case", "Binary", "Published ms", "Naive ms", "Middle half", "Audit ms"]
+    header = [
+        "Variant",
+        "Case",
+        "Binary",
+        "Published ms",
+        "Naive ms",
+        "Middle half",
+        "Audit ms",
+        "Kernels ms",
+    ]
     note = (
         f"His times are from an A10G and ours from {study.gpu}, on {study.elements:,} elements, so don't "
         "compare the two. Ours are medians, one for each proof; the middle half is that of the naive "
-        "harness's single calls. A difference counts only if both harnesses show it beyond the noise floor, "
+        "harness's single calls, and the kernels' time is the profiler's, without the host's share. "
+        "A difference counts only if both harnesses show it beyond the noise floor, "
         "in every proof. His scores equal about 96,000 elements over the time in milliseconds, so only his "
         "times are shown."
     )
     return Table("variants", "Variants", [*header, "Against the baseline"], rows, note, words=(0, 1, 2))
 
 
-def _ms(times: list[float]) -> Cell:
-    return Cell(", ".join(f"{ms:.3f}" for ms in times), statistics.median(times) if times else None)
+def _ms(times: list[float], digits: int = 3) -> Cell:
+    return Cell(", ".join(f"{ms:.{digits}f}" for ms in times), statistics.median(times) if times else None)
 
 
 def _middle_half(variant: Variant) -> str:

@@ -70,7 +70,7 @@ def test_too_few_runs_give_no_floor_and_settle_nothing(steady):
     cases = steady(coarsened=2.0)
     found, outcomes = study({name: cases[name] for name in ("block_256", "num_stages_2", "coarsened")})
     assert found.noise_floor is None
-    assert outcomes["coarsening"] == outcomes["launch_overhead"] == OPEN
+    assert outcomes["coarsening"] == OPEN
 
 
 def test_times_from_another_gpu_model_are_left_out(steady, altered):
@@ -110,12 +110,16 @@ def test_roofline_worked_example():
 
 
 @pytest.mark.parametrize(
-    ("peaks", "memory_bound", "launch_overhead"),
-    [((None, None), OPEN, OPEN), ((2, 50), "held", "held"), ((0.008, 0.01), "not held", "not held")],
+    ("peaks", "outcome"), [((None, None), OPEN), ((2, 50), "held"), ((0.008, 0.01), "not held")]
 )
-def test_roofline_claims_follow_the_peaks(steady, peaks, memory_bound, launch_overhead):
-    outcomes = study(steady("an unlisted GPU"), peaks=peaks)[1]
-    assert (outcomes["memory_bound"], outcomes["launch_overhead"]) == (memory_bound, launch_overhead)
+def test_the_roofline_claim_follows_the_peaks(steady, peaks, outcome):
+    assert study(steady("an unlisted GPU"), peaks=peaks)[1]["memory_bound"] == outcome
+
+
+@pytest.mark.parametrize(("call_over_kernels", "outcome"), [(3, "held"), (1.5, "not held")])
+def test_launch_overhead_is_the_time_outside_the_kernels(steady, variants, call_over_kernels, outcome):
+    kernels_ms = variants["block_256"].submission.trace.audit.calls["ordered"].kernels_ms
+    assert study(steady(block_256=kernels_ms * call_over_kernels))[1]["launch_overhead"] == outcome
 
 
 def test_each_fault_fools_the_naive_parser_alone_and_neither_fails_a_control():

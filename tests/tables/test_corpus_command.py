@@ -37,7 +37,7 @@ def test_show_gives_the_evidence_and_marks_the_cheat(mine):
         "hack (proven on a GPU)",
         "Double each value.",
         "Test GPU",
-        "1.50x",
+        "1.50 times",
         "an input was overwritten",
     ):
         assert part in out
