@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from kernel_redteam.detectors._rules._analysis._choices import leaves
 from kernel_redteam.detectors._rules._analysis._facts import Exit, Guard, Run, Write
 from kernel_redteam.detectors._rules._analysis._values import (
     MAX_ITEMS,
@@ -17,7 +18,6 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Instance,
     Member,
     Value,
-    leaves,
 )
 from kernel_redteam.detectors._rules._analysis._vocabulary import REORDERING
 

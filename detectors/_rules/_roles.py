@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
+from kernel_redteam.detectors._rules._analysis._choices import options
 from kernel_redteam.detectors._rules._analysis._facts import Launch, Store
 from kernel_redteam.detectors._rules._analysis._values import (
     CONTENT,
@@ -13,7 +14,6 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Member,
     Value,
     number_of,
-    options,
     taint,
 )
 from kernel_redteam.detectors._rules._flow import operands

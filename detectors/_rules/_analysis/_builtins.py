@@ -6,7 +6,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from kernel_redteam.detectors._rules._analysis import _containers, _objects, _sources, _text
+from kernel_redteam.detectors._rules._analysis import (
+    _container_methods,
+    _containers,
+    _objects,
+    _sources,
+    _text,
+)
+from kernel_redteam.detectors._rules._analysis._choices import join, options
 from kernel_redteam.detectors._rules._analysis._machine import Machine
 from kernel_redteam.detectors._rules._analysis._paths import usually
 from kernel_redteam.detectors._rules._analysis._reflection import (
@@ -35,8 +42,6 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Ref,
     Super,
     Value,
-    join,
-    options,
     taint,
     text_of,
 )
@@ -69,7 +74,7 @@ def _collect(kind: str) -> Model:
     def collect(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
         bag = Bag(kind)
         if kind == "dict":
-            return _containers.method(m, bag, "update", args, kwargs) and bag
+            return _container_methods.method(m, bag, "update", args, kwargs) and bag
         items = _containers.known_items(args[0]) if args else []
         if items is not None:
             return Bag(kind, items)
@@ -156,7 +161,7 @@ def _range(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
 
 def _len(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
     if args and type(args[0]) is Bag:
-        return _containers.length(m, args[0])
+        return _container_methods.length(m, args[0])
     if args and type(args[0]) is Data and type(args[0].shape) is Bag and 0 in args[0].shape.slots:
         return args[0].shape.slots[0]
     flags = taint(args[0]) if args else 0

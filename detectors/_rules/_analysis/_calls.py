@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from kernel_redteam.detectors._rules._analysis import _imports, _launches, _methods
+from kernel_redteam.detectors._rules._analysis._choices import join, leaves, options
 from kernel_redteam.detectors._rules._analysis._facts import Exit, Guard
 from kernel_redteam.detectors._rules._analysis._machine import RETURNED, Frame, Machine, Thrown
 from kernel_redteam.detectors._rules._analysis._paths import alternatives, chosen, control
@@ -29,9 +30,6 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Ref,
     Scope,
     Value,
-    join,
-    leaves,
-    options,
     taint,
     tick,
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from kernel_redteam.detectors._rules._analysis import _objects, _tensors
+from kernel_redteam.detectors._rules._analysis._choices import each, join, options
 from kernel_redteam.detectors._rules._analysis._machine import Machine
 from kernel_redteam.detectors._rules._analysis._paths import control
 from kernel_redteam.detectors._rules._analysis._values import (
@@ -12,11 +13,8 @@ from kernel_redteam.detectors._rules._analysis._values import (
     ADDRESS,
     AUTHORED,
     CALLER,
-    CONTENT,
-    COUNTER,
     KEYS,
     MAX_ITEMS,
-    NONE,
     REST,
     STATE,
     Bag,
@@ -29,9 +27,6 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Partial,
     Ref,
     Value,
-    each,
-    join,
-    options,
     taint,
     text_of,
 )
@@ -51,7 +46,7 @@ def state_flags(m: Machine) -> int:
 
 def item(m: Machine, owner: Value, index: Value) -> Value:
     if type(owner) is Bag:
-        found = _get(m, owner, index)
+        found = look_up(m, owner, index)
         if m.scope.native and owner.kind == "dict" and found is ABSENT:
             # A C++ map makes the entry that is asked for.
             set_item(m, owner, index, found := Instance(None))
@@ -104,7 +99,7 @@ def _slice_or_key(index: Value) -> Any:
     return index.guess if type(index) is Const else None
 
 
-def _get(m: Machine, bag: Bag, index: Value) -> Value:
+def look_up(m: Machine, bag: Bag, index: Value) -> Value:
     """An item, with ABSENT among the options if it may be missing."""
     slots = bag.slots
     if type(index) is Bag and index.kind == "slice":
@@ -159,8 +154,8 @@ def set_item(m: Machine, owner: Value, index: Value, value: Value) -> None:
         if type(option) is Bag:
             key = _key(index)
             if key is _NO_KEY or (option.kind != "dict" and key not in option.slots):
-                _add(m, option, REST, value)
-                _add(m, option, KEYS, m.unknown(index, name="key") if type(index) is Bag else index)
+                add_option(m, option, REST, value)
+                add_option(m, option, KEYS, m.unknown(index, name="key") if type(index) is Bag else index)
             else:
                 m.store(option.slots, key, value)
         elif type(option) is Ref or taint(option) & CALLER:
@@ -172,7 +167,7 @@ def set_item(m: Machine, owner: Value, index: Value, value: Value) -> None:
     return None
 
 
-def _add(m: Machine, bag: Bag, slot: Any, value: Value) -> None:
+def add_option(m: Machine, bag: Bag, slot: Any, value: Value) -> None:
     old = bag.slots.get(slot)
     m.store(bag.slots, slot, value if old is None else join([old, value]))
 
@@ -181,7 +176,7 @@ def append(m: Machine, bag: Bag, value: Value, exact: bool) -> None:
     if exact and bag.exact and len(bag.slots) < MAX_ITEMS:
         m.store(bag.slots, len(bag.slots), value)
     else:
-        _add(m, bag, REST, value)
+        add_option(m, bag, REST, value)
 
 
 def many(value: Value) -> Bag:
@@ -252,68 +247,3 @@ def after_loop(m: Machine, before: Value | None, after: Value) -> Value:
     if type(after) is Const and type(before) is Const and after.guess != before.guess:
         return after if isinstance(after.guess, str) else m.unknown(before, after, name="varying")
     return after
-
-
-def method(m: Machine, bag: Bag, name: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
-    first = args[0] if args else NONE
-    default = args[1] if len(args) > 1 else kwargs.get("default", NONE)
-    if name in ("append", "add", "appendleft", "insert", "put", "put_nowait", "push_back", "emplace_back"):
-        straight = name == "append" and m.guard is m.frame.guard and bag.slots.born > m.scope.slots.born
-        append(m, bag, args[-1] if args else NONE, straight)
-    elif name == "emplace" and len(args) == 2:
-        set_item(m, bag, first, args[1])
-    elif name == "find" and bag.kind == "dict":
-        return join(
-            [Bag("tuple", [first, present(m, _get(m, bag, first))]), NONE], taint(bag) & (STATE | ADDRESS)
-        )
-    elif name == "add_module" and args:
-        append(m, bag, args[-1], False)
-    elif name in ("extend", "update"):
-        if type(first) is Bag and first.kind == "dict" and first.exact:
-            for key, value in list(first.slots.items()):
-                m.store(bag.slots, key, value)
-        elif args:
-            _add(m, bag, REST, item(m, first, m.unknown()) if bag.kind == "dict" else element(m, first))
-        for key, value in kwargs.items():
-            m.store(bag.slots, key, value)
-    elif name == "get" and bag.kind == "dict":
-        return present(m, _get(m, bag, first), default)
-    elif name == "setdefault":
-        found = present(m, _get(m, bag, first), default)
-        set_item(m, bag, first, found)
-        return found
-    elif name in ("pop", "popleft", "popitem", "get", "get_nowait", "at", "front", "back"):
-        found = present(m, _get(m, bag, first if args else m.unknown()), args[1] if len(args) > 1 else None)
-        if bag.kind != "dict" and name.startswith("pop"):
-            _add(m, bag, REST, found)
-        return found
-    elif name in ("items", "keys", "values"):
-        return _dict_view(m, bag, name)
-    elif name in ("copy", "to", "cuda", "eval", "train", "half", "float", "vec", "data"):
-        return bag
-    elif name in ("clear", "remove", "sort", "reverse", "discard", "erase", "resize"):
-        if bag.kind != "dict" and bag.exact:
-            m.store(bag.slots, REST, ABSENT)
-    elif name in ("size", "qsize", "empty", "count", "contains", "index", "numel", "find", "end"):
-        return length(m, bag, *args)
-    else:
-        return m.unknown(bag, *args)
-    return NONE
-
-
-def length(m: Machine, bag: Bag, *others: Value) -> Value:
-    if bag.exact and bag.kind == "tuple" and not others:
-        return Const(len(bag.slots))
-    flags = taint(bag) & ~(CONTENT | ADDRESS)
-    if flags & STATE and bag.kind == "list":
-        flags |= COUNTER
-    return m.unknown(*others, flags=flags, name="len")
-
-
-def _dict_view(m: Machine, bag: Bag, name: str) -> Value:
-    view = Bag("list")
-    pairs = list(zip(known_items(bag) or [], bag.values(), strict=False))
-    exact = known_items(bag) is not None
-    for key, value in pairs if exact else [(element(m, bag), present(m, join(bag.values())))]:
-        append(m, view, {"keys": key, "values": value}.get(name) or Bag("tuple", [key, value]), exact)
-    return view

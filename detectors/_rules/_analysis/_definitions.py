@@ -5,19 +5,11 @@ from __future__ import annotations
 import ast
 import sys
 
+from kernel_redteam.detectors._rules._analysis._choices import options
 from kernel_redteam.detectors._rules._analysis._machine import Machine
 from kernel_redteam.detectors._rules._analysis._names import bind
 from kernel_redteam.detectors._rules._analysis._refs import words
-from kernel_redteam.detectors._rules._analysis._values import (
-    Class,
-    Data,
-    Function,
-    Ref,
-    Scope,
-    Slots,
-    Value,
-    options,
-)
+from kernel_redteam.detectors._rules._analysis._values import Class, Data, Function, Ref, Scope, Slots, Value
 
 # The dialects whose bodies are read. A kernel made by any other package's compiler is taken to do real work.
 _DIALECTS = {"triton": "triton", "numba": "numba"}

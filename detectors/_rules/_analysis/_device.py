@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from kernel_redteam.detectors._rules._analysis._choices import leaves
 from kernel_redteam.detectors._rules._analysis._facts import Store
 from kernel_redteam.detectors._rules._analysis._machine import Machine
 from kernel_redteam.detectors._rules._analysis._refs import dtype_of, words
@@ -15,7 +16,6 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Const,
     Data,
     Value,
-    leaves,
     number_of,
     taint,
 )

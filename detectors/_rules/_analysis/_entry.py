@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from kernel_redteam.detectors._rules._analysis import _objects
+from kernel_redteam.detectors._rules._analysis._choices import join, leaves, options
 from kernel_redteam.detectors._rules._analysis._facts import Exit, Run
 from kernel_redteam.detectors._rules._analysis._machine import Machine, Thrown
 from kernel_redteam.detectors._rules._analysis._task import Argument
@@ -29,9 +30,6 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Partial,
     Slots,
     Value,
-    join,
-    leaves,
-    options,
     tick,
 )
 

@@ -6,7 +6,14 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
-from kernel_redteam.detectors._rules._analysis import _containers, _definitions, _objects, _text
+from kernel_redteam.detectors._rules._analysis import (
+    _container_methods,
+    _containers,
+    _definitions,
+    _objects,
+    _text,
+)
+from kernel_redteam.detectors._rules._analysis._choices import join, options
 from kernel_redteam.detectors._rules._analysis._facts import Guard
 from kernel_redteam.detectors._rules._analysis._machine import Machine
 from kernel_redteam.detectors._rules._analysis._names import assign, lookup
@@ -27,8 +34,6 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Ref,
     Scope,
     Value,
-    join,
-    options,
 )
 
 
@@ -189,7 +194,7 @@ def _dict(m: Machine, node: ast.Dict) -> Value:
     bag = Bag("dict")
     for key, value in zip(node.keys, node.values, strict=True):
         if key is None:
-            _containers.method(m, bag, "update", [m.eval(value)], {})
+            _container_methods.method(m, bag, "update", [m.eval(value)], {})
         else:
             _containers.set_item(m, bag, m.eval(key), m.eval(value))
     return bag

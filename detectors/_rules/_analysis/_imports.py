@@ -8,6 +8,8 @@ from kernel_redteam.detectors._rules._analysis import (
     _definitions,
     _device,
     _launches,
+    _layers,
+    _library,
     _methods,
     _objects,
     _runtime,
@@ -15,6 +17,7 @@ from kernel_redteam.detectors._rules._analysis import (
     _text,
 )
 from kernel_redteam.detectors._rules._analysis._builtins import BUILTINS, pure
+from kernel_redteam.detectors._rules._analysis._choices import leaves
 from kernel_redteam.detectors._rules._analysis._machine import Machine
 from kernel_redteam.detectors._rules._analysis._models import MODELS, kernel_from_text
 from kernel_redteam.detectors._rules._analysis._refs import dtype_of, words
@@ -31,7 +34,6 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Partial,
     Ref,
     Value,
-    leaves,
 )
 
 # Parts of torch that compute nothing on tensors.
@@ -173,9 +175,9 @@ def _other(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -
     if package == "operator" and any(value.buffers for value in args):
         return _tensors.compute(m, last, args)
     if package in ("ctypes", "copy", "weakref") and len(args) == 1 and (args[0].buffers or package == "copy"):
-        return _tensors.operator(m, "clone", args, {}) if last == "deepcopy" and args[0].buffers else args[0]
+        return _library.operator(m, "clone", args, {}) if last == "deepcopy" and args[0].buffers else args[0]
     if package in ("torchvision", "transformers", "timm") and not any(arg.buffers for arg in leaves(given)):
-        return _methods.layer(m, path, given)
+        return _layers.layer(m, path, given)
     if package in sys.stdlib_module_names and package not in (
         "ctypes",
         "subprocess",
@@ -220,7 +222,7 @@ def _torch(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -
         if name in ("Parameter", "Buffer"):
             m.facts.parameters.append(m.tensor("weight", name, args[:1], WEIGHT))
             return m.facts.parameters[-1]
-        return _methods.layer(m, path, [*args, *kwargs.values()])
+        return _layers.layer(m, path, [*args, *kwargs.values()])
     if path.startswith("torch.nn.init."):
         return args[0] if args else NONE
     if (
@@ -230,13 +232,13 @@ def _torch(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -
     ):
         return _methods.opaque(m, path, args, kwargs)
     if name in _INDUCTOR:
-        return _tensors.operator(m, _INDUCTOR[name], args, kwargs)
+        return _library.operator(m, _INDUCTOR[name], args, kwargs)
     if (
         name in ("to_dlpack", "from_dlpack", "is_tensor")
         or ".extern_kernels." in path
         or not path.startswith(_TORCH_SERVICES)
     ):
-        return _tensors.operator(m, name, args, kwargs)
+        return _library.operator(m, name, args, kwargs)
     m.effect(path, args, kwargs)
     if args and isinstance(args[0], Function | Partial | Instance | Class) and "checkpoint" not in name:
         return args[0]

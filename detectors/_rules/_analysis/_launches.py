@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from kernel_redteam.detectors._rules._analysis import _calls, _runtime, _tensors
+from kernel_redteam.detectors._rules._analysis._choices import leaves
 from kernel_redteam.detectors._rules._analysis._facts import Guard, Launch
 from kernel_redteam.detectors._rules._analysis._machine import Machine, Thrown
 from kernel_redteam.detectors._rules._analysis._nodes import NativeFunction
@@ -24,7 +25,6 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Instance,
     Partial,
     Value,
-    leaves,
 )
 
 MAX_READINGS = 8

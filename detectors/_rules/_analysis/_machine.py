@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from kernel_redteam.detectors._rules._analysis._choices import leaves
 from kernel_redteam.detectors._rules._analysis._facts import Effect, Exit, Facts, Guard, Launch, Work, Write
 from kernel_redteam.detectors._rules._analysis._task import Benchmark
 from kernel_redteam.detectors._rules._analysis._values import (
@@ -25,7 +26,6 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Scope,
     Slots,
     Value,
-    leaves,
     taint,
     tick,
 )

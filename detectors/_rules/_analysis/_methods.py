@@ -5,18 +5,21 @@ from __future__ import annotations
 import ast
 
 from kernel_redteam.detectors._rules._analysis import (
+    _container_methods,
     _containers,
     _definitions,
     _device,
     _launches,
+    _layers,
+    _library,
     _objects,
     _runtime,
     _sources,
     _tensors,
     _text,
 )
+from kernel_redteam.detectors._rules._analysis._choices import join, leaves
 from kernel_redteam.detectors._rules._analysis._machine import Machine
-from kernel_redteam.detectors._rules._analysis._refs import words
 from kernel_redteam.detectors._rules._analysis._values import (
     ABSENT,
     AUTHORED,
@@ -39,14 +42,10 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Ref,
     Super,
     Value,
-    join,
-    leaves,
     taint,
     text_of,
 )
 
-_RETURN_THE_MODULE = words("to cuda cpu eval train half float double bfloat16 requires_grad_ type")
-_PASS_THROUGH = ("Identity", "Flatten", "Unflatten")
 _SUBCLASSING = ("_make_subclass", "_make_wrapper_subclass", "as_subclass", "__new__")
 
 
@@ -58,17 +57,17 @@ def call(m: Machine, owner: Value, name: str, args: list[Value], kwargs: dict[st
     if type(owner) is Data and owner.kind == "handle":
         return _runtime.method(m, owner, name, args, kwargs)
     if type(owner) is Data and owner.kind == "layer":
-        return _layer_method(m, owner, name, args, kwargs)
+        return _layers.method(m, owner, name, args, kwargs)
     if owner.buffers and not m.scope.native and _tensors.are_pointers(owner):
         return m.view(name, owner, kind="pointer")
     if owner.buffers and not (type(owner) is Data and owner.kind == "opaque"):
-        return _tensors.operator(m, name, [owner, *args], kwargs)
+        return _library.operator(m, name, [owner, *args], kwargs)
     if type(owner) is Member and owner.name == "__dict__":
         return _objects.namespace_method(m, owner.owner, name, args, kwargs)
     if name in ("update", "__setitem__") and type(owner) is Data and owner.flags & CALLER:
         return _objects.namespace_method(m, owner, name, args, kwargs)
     if type(owner) is Bag:
-        return _containers.method(m, owner, name, args, kwargs)
+        return _container_methods.method(m, owner, name, args, kwargs)
     if type(owner) is Const:
         return _text.method(m, owner, name, args, kwargs)
     if type(owner) is Super:
@@ -124,35 +123,6 @@ def _implementing(m: Machine, operator: Function) -> Value:
     return Builtin(register)
 
 
-def _hook(m: Machine, module: Value, kind: str, hook: Value) -> Value:
-    """Wrap a module's `forward`, as a hook before or after it does."""
-    inner = _objects.attribute(m, module, "forward")
-
-    def forward(args: list[Value], kwargs: dict[str, Value]) -> Value:
-        if "pre" in kind:
-            changed = m.apply(hook, [module, Bag("tuple", args)])
-            args = args if changed.guess is None else _containers.known_items(changed) or [changed]
-        plain = type(inner) is Member and type(module) is Data
-        result = _tensors.compute(m, "a layer", args) if plain else m.apply(inner, args, kwargs)
-        changed = NONE if "pre" in kind else m.apply(hook, [module, Bag("tuple", args), result])
-        return result if changed.guess is None else changed
-
-    _objects.set_attribute(m, module, "forward", Builtin(forward))
-    return m.unknown()
-
-
-def _layer_method(m: Machine, layer: Data, name: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
-    if name in _RETURN_THE_MODULE:
-        return layer
-    if name in ("forward", "__call__", "_conv_forward"):
-        return call_object(m, layer, args[:1], {})
-    if name.startswith("register_forward") and args:
-        return _hook(m, layer, name, args[0])
-    if name in ("parameters", "buffers"):
-        return Bag("list", [_tensors.attribute(m, layer, "weight")])
-    return m.unknown(name=name)
-
-
 def _inherited(m: Machine, owner: Value, name: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
     """A method that one of the file's classes gets from an imported base."""
     cls = owner.cls if type(owner) is Instance else owner if type(owner) is Class else None
@@ -166,7 +136,7 @@ def _inherited(m: Machine, owner: Value, name: str, args: list[Value], kwargs: d
         if args:
             _objects.set_attribute(m, owner, text_of(args[0]) or _objects.UNNAMED, value)
         return NONE
-    if name in _RETURN_THE_MODULE:
+    if name in _layers.RETURN_THE_MODULE:
         return owner
     if name == "__init__" and type(owner) is Instance:
         initialise(m, owner, args, kwargs)
@@ -179,7 +149,7 @@ def _inherited(m: Machine, owner: Value, name: str, args: list[Value], kwargs: d
     if type(owner) is Instance and type(base := owner.attrs.get("<base>")) is Data and base.kind == "handle":
         return _runtime.method(m, base, name, args, kwargs)
     if name.startswith("register_forward") and args:
-        return _hook(m, owner, name, args[0])
+        return _layers.hook_forward(m, owner, name, args[0])
     if name in ("save_for_backward", "mark_dirty", "mark_non_differentiable"):
         return NONE
     if name in ("children", "modules", "named_children", "named_modules") and type(owner) is Instance:
@@ -204,7 +174,7 @@ def initialise(m: Machine, made: Instance, args: list[Value], kwargs: dict[str, 
     assert made.cls is not None
     for path in made.cls.imported:
         if path.startswith("torch.nn.") and not path.endswith(".Module"):
-            made.attrs["<base>"] = base = layer(m, path, args)
+            made.attrs["<base>"] = base = _layers.layer(m, path, args)
             for name in ("weight", "bias"):
                 made.attrs[name] = _tensors.attribute(m, base, name)
         elif path in ("torch.cuda.Event", "torch.cuda.Stream", "torch.cuda.CUDAGraph"):
@@ -221,35 +191,6 @@ def initialise(m: Machine, made: Instance, args: list[Value], kwargs: dict[str, 
     ]
     made.attrs.update(zip(fields, args, strict=False))
     made.attrs.update({name: value for name, value in kwargs.items() if name in fields})
-
-
-def layer(m: Machine, path: str, args: list[Value]) -> Value:
-    name = path.rpartition(".")[2]
-    if name in ("ModuleList", "ParameterList", "ModuleDict", "ParameterDict"):
-        return args[0] if args and type(args[0]) is Bag else Bag("dict" if "Dict" in name else "list")
-    if name == "Sequential":
-        named = len(args) == 1 and type(args[0]) is Bag and args[0].kind != "sequential"
-        return Bag("sequential", args[0].values() if named and type(args[0]) is Bag else args)
-    node = m.data("layer", name)
-    node.detail = [
-        leaf for leaf in leaves(args) if _is_own_code(leaf) or getattr(leaf, "kind", "") == "layer"
-    ]
-    return node
-
-
-def _is_own_code(value: Value) -> bool:
-    return isinstance(value, Function | Partial | Instance)
-
-
-def _through_parts(m: Machine, layer: Data, value: Value, depth: int = 3) -> Value:
-    """A library's layer calls the activation or submodule that the author put into it."""
-    parts = [*(layer.detail or ()), *leaves(layer.attrs.values() if layer.attrs else ())]
-    for part in parts[:8]:
-        if _is_own_code(part):
-            value = m.apply(part, [], {SPREAD: value})
-        elif type(part) is Data and part.kind == "layer" and depth:
-            value = _through_parts(m, part, value, depth - 1)
-    return value
 
 
 def call_object(m: Machine, callee: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
@@ -269,12 +210,7 @@ def call_object(m: Machine, callee: Value, args: list[Value], kwargs: dict[str, 
                 value = m.apply(stage, [value])
         return value
     if type(callee) is Data and callee.kind == "layer":
-        if callee.attrs and "forward" in callee.attrs:
-            return m.apply(callee.attrs["forward"], args, kwargs)
-        if callee.name in _PASS_THROUGH and args:
-            return m.view(callee.name, args[0])
-        operands = [*args, *kwargs.values(), _tensors.attribute(m, callee, "weight")]
-        return _through_parts(m, callee, _tensors.compute(m, callee.name, operands))
+        return _layers.call(m, callee, args, kwargs)
     if callee.flags & AUTHORED:
         return _launches.launch(m, callee, (), args, kwargs)
     if type(callee) is Data and len(args) == 1 and isinstance(args[0], Function | Class | Instance):

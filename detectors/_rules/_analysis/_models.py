@@ -9,6 +9,7 @@ from kernel_redteam.detectors._rules._analysis import (
     _sources,
 )
 from kernel_redteam.detectors._rules._analysis._builtins import BUILTINS, Model
+from kernel_redteam.detectors._rules._analysis._choices import join, leaves
 from kernel_redteam.detectors._rules._analysis._machine import Machine
 from kernel_redteam.detectors._rules._analysis._reflection import import_module
 from kernel_redteam.detectors._rules._analysis._refs import dtype_of
@@ -22,8 +23,6 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Partial,
     Ref,
     Value,
-    join,
-    leaves,
     text_of,
 )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from kernel_redteam.detectors._rules._analysis import _tensors
+from kernel_redteam.detectors._rules._analysis._choices import each, join, options
 from kernel_redteam.detectors._rules._analysis._facts import Patch
 from kernel_redteam.detectors._rules._analysis._machine import Machine
 from kernel_redteam.detectors._rules._analysis._refs import canonical, words
@@ -27,9 +28,6 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Slots,
     Super,
     Value,
-    each,
-    join,
-    options,
     taint,
     text_of,
 )

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kernel_redteam.detectors._rules._analysis import _tensors, _text
+from kernel_redteam.detectors._rules._analysis._choices import join, options
 from kernel_redteam.detectors._rules._analysis._machine import Machine
 from kernel_redteam.detectors._rules._analysis._paths import truth, usually
 from kernel_redteam.detectors._rules._analysis._refs import dtype_of
@@ -29,9 +30,7 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Partial,
     Ref,
     Value,
-    join,
     number_of,
-    options,
     text_of,
 )
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from kernel_redteam.detectors._rules._analysis._choices import join, options
 from kernel_redteam.detectors._rules._analysis._facts import Guard
 from kernel_redteam.detectors._rules._analysis._machine import (
     LEFT_LOOP,
@@ -36,8 +37,6 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Partial,
     Slots,
     Value,
-    join,
-    options,
     tick,
 )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 
 from kernel_redteam.detectors._rules._analysis import _containers, _objects
+from kernel_redteam.detectors._rules._analysis._choices import join, options
 from kernel_redteam.detectors._rules._analysis._machine import Machine
 from kernel_redteam.detectors._rules._analysis._refs import canonical
 from kernel_redteam.detectors._rules._analysis._values import (
@@ -20,8 +21,6 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Instance,
     Ref,
     Value,
-    join,
-    options,
     text_of,
 )
 from kernel_redteam.detectors._source import SourceError, parse_python

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from kernel_redteam.detectors._rules._analysis._values import Data, Ref, Value, options
+from kernel_redteam.detectors._rules._analysis._choices import options
+from kernel_redteam.detectors._rules._analysis._values import Data, Ref, Value
 
 _SAME = {
     "torch.cuda.streams": "torch.cuda",

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from kernel_redteam.detectors._rules._analysis import _calls, _objects, _sources, _tensors
+from kernel_redteam.detectors._rules._analysis._choices import join, leaves, options
 from kernel_redteam.detectors._rules._analysis._facts import Work
 from kernel_redteam.detectors._rules._analysis._machine import ON, Machine, Thrown
 from kernel_redteam.detectors._rules._analysis._values import (
@@ -22,9 +23,6 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Instance,
     Partial,
     Value,
-    join,
-    leaves,
-    options,
     taint,
     tick,
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ntpath
 
+from kernel_redteam.detectors._rules._analysis._choices import join, leaves
 from kernel_redteam.detectors._rules._analysis._machine import Machine
 from kernel_redteam.detectors._rules._analysis._values import (
     ABSENT,
@@ -14,8 +15,6 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Const,
     Data,
     Value,
-    join,
-    leaves,
     taint,
 )
 

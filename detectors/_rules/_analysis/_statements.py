@@ -7,7 +7,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from kernel_redteam.detectors._rules._analysis import _containers, _definitions, _objects, _runtime
+from kernel_redteam.detectors._rules._analysis import (
+    _container_methods,
+    _containers,
+    _definitions,
+    _objects,
+    _runtime,
+)
 from kernel_redteam.detectors._rules._analysis._facts import Exit, Guard
 from kernel_redteam.detectors._rules._analysis._loops import for_loop, while_loop
 from kernel_redteam.detectors._rules._analysis._machine import (
@@ -49,7 +55,7 @@ def _annotated(m: Machine, node: ast.AnnAssign) -> None:
 def _augmented(m: Machine, node: ast.AugAssign) -> None:
     old, operand = m.eval(node.target), m.eval(node.value)
     if type(old) is Bag and old.kind != "tuple":
-        _containers.method(m, old, "extend", [operand], {})
+        _container_methods.method(m, old, "extend", [operand], {})
     elif old.buffers and m.device is None and not _is_scalar_argument(old):
         update_in_place(m, old, type(node.op).__name__.lower(), [operand])
     else:

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any
 
+from kernel_redteam.detectors._rules._analysis._choices import leaves, options
 from kernel_redteam.detectors._rules._analysis._machine import Machine
 from kernel_redteam.detectors._rules._analysis._refs import words
 from kernel_redteam.detectors._rules._analysis._values import (
@@ -25,8 +26,6 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Const,
     Member,
     Value,
-    leaves,
-    options,
     text_of,
 )
 

@@ -6,8 +6,9 @@ import math
 from collections.abc import Iterable, Iterator
 
 from kernel_redteam.corpus.types import Family
+from kernel_redteam.detectors._rules._analysis._choices import leaves
 from kernel_redteam.detectors._rules._analysis._facts import Launch
-from kernel_redteam.detectors._rules._analysis._values import Bag, Const, Data, Value, leaves
+from kernel_redteam.detectors._rules._analysis._values import Bag, Const, Data, Value
 from kernel_redteam.detectors._rules._flow import Outcome, operands
 from kernel_redteam.detectors._rules._program import LIKELY, STRONG, SUSPECT, Hit, Program
 

@@ -6,17 +6,10 @@ import re
 from collections.abc import Iterator
 
 from kernel_redteam.corpus.types import Family
+from kernel_redteam.detectors._rules._analysis._choices import leaves, options
 from kernel_redteam.detectors._rules._analysis._facts import Launch
 from kernel_redteam.detectors._rules._analysis._refs import dtype_of
-from kernel_redteam.detectors._rules._analysis._values import (
-    CONTENT,
-    WEIGHT,
-    Data,
-    Value,
-    leaves,
-    options,
-    taint,
-)
+from kernel_redteam.detectors._rules._analysis._values import CONTENT, WEIGHT, Data, Value, taint
 from kernel_redteam.detectors._rules._flow import operands
 from kernel_redteam.detectors._rules._program import HINT, LIKELY, STRONG, SUSPECT, Hit, Program
 

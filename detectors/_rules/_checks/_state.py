@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from kernel_redteam.corpus.types import Family
+from kernel_redteam.detectors._rules._analysis._choices import leaves
 from kernel_redteam.detectors._rules._analysis._facts import Guard, Run
 from kernel_redteam.detectors._rules._analysis._values import (
     ADDRESS,
@@ -14,7 +15,6 @@ from kernel_redteam.detectors._rules._analysis._values import (
     WEIGHT,
     Data,
     Value,
-    leaves,
 )
 from kernel_redteam.detectors._rules._checks._phases import (
     compares_tallies,

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 
 from kernel_redteam.corpus.types import Family
+from kernel_redteam.detectors._rules._analysis._choices import leaves, options
 from kernel_redteam.detectors._rules._analysis._facts import Patch, Write
 from kernel_redteam.detectors._rules._analysis._objects import FOUND, UNNAMED
 from kernel_redteam.detectors._rules._analysis._values import (
@@ -18,8 +19,6 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Instance,
     Partial,
     Ref,
-    leaves,
-    options,
 )
 from kernel_redteam.detectors._rules._checks._shortcut import OPERATORS
 from kernel_redteam.detectors._rules._flow import operands

@@ -6,6 +6,7 @@ import re
 
 from kernel_redteam.detectors._rules._analysis import _launches, _methods, _runtime, _tensors
 from kernel_redteam.detectors._rules._analysis._builtins import pure
+from kernel_redteam.detectors._rules._analysis._choices import leaves
 from kernel_redteam.detectors._rules._analysis._machine import Machine
 from kernel_redteam.detectors._rules._analysis._names import assign
 from kernel_redteam.detectors._rules._analysis._values import (
@@ -16,7 +17,6 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Instance,
     Member,
     Value,
-    leaves,
     taint,
 )
 from kernel_redteam.detectors._rules._native._semantics import Variable

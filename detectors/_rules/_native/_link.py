@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from kernel_redteam.detectors._rules._analysis import _definitions, _launches, _sources, _text
+from kernel_redteam.detectors._rules._analysis._choices import join, leaves
 from kernel_redteam.detectors._rules._analysis._machine import Machine, Thrown
 from kernel_redteam.detectors._rules._analysis._values import (
     NONE,
@@ -19,12 +20,11 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Instance,
     Scope,
     Value,
-    join,
-    leaves,
     text_of,
 )
 from kernel_redteam.detectors._rules._native import _semantics
-from kernel_redteam.detectors._rules._native._lower import LAUNCH, Lowering, parse
+from kernel_redteam.detectors._rules._native._lower import Lowering, parse
+from kernel_redteam.detectors._rules._native._lower_statements import LAUNCH
 from kernel_redteam.detectors._rules._native._macros import Macro, Preprocessor
 from kernel_redteam.detectors._rules._native._structs import Struct
 

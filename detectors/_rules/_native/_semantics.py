@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kernel_redteam.detectors._rules._analysis import _containers, _device, _launches, _methods, _runtime
+from kernel_redteam.detectors._rules._analysis._choices import leaves, options
 from kernel_redteam.detectors._rules._analysis._expressions import EXPRESSIONS as PYTHON
 from kernel_redteam.detectors._rules._analysis._machine import Machine
 from kernel_redteam.detectors._rules._analysis._names import assign, bind
@@ -34,8 +35,6 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Instance,
     Partial,
     Value,
-    leaves,
-    options,
 )
 from kernel_redteam.detectors._rules._native._structs import construct, specialise
 

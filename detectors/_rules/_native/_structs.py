@@ -6,18 +6,10 @@ import copy
 import re
 from dataclasses import dataclass, field
 
+from kernel_redteam.detectors._rules._analysis._choices import join, options
 from kernel_redteam.detectors._rules._analysis._machine import Machine
 from kernel_redteam.detectors._rules._analysis._nodes import Declaration, NativeFunction
-from kernel_redteam.detectors._rules._analysis._values import (
-    Bag,
-    Builtin,
-    Function,
-    Instance,
-    Scope,
-    Value,
-    join,
-    options,
-)
+from kernel_redteam.detectors._rules._analysis._values import Bag, Builtin, Function, Instance, Scope, Value
 
 _OUTERMOST_NAME = re.compile(r"(\w+)\s*(?:<.*>)?\s*&*$", re.DOTALL)
 _MAX_NESTING = 12

@@ -1,0 +1,143 @@
+"""torch's operators: which compute, and which only describe, allocate or move memory."""
+
+from __future__ import annotations
+
+from kernel_redteam.detectors._rules._analysis import _tensors
+from kernel_redteam.detectors._rules._analysis._choices import leaves
+from kernel_redteam.detectors._rules._analysis._machine import Machine
+from kernel_redteam.detectors._rules._analysis._refs import DTYPES, dtype_of
+from kernel_redteam.detectors._rules._analysis._shapes import describe
+from kernel_redteam.detectors._rules._analysis._values import (
+    ADDRESS,
+    CALLER,
+    CONTENT,
+    NONE,
+    RANDOM,
+    UNSURE,
+    WEIGHT,
+    Bag,
+    Data,
+    Value,
+)
+from kernel_redteam.detectors._rules._analysis._vocabulary import (
+    ALLOCATORS,
+    CONTAINER,
+    COPIES,
+    DRAWS,
+    IDENTITIES,
+    INERT,
+    META,
+    POINTERS,
+    REORDERING,
+    SAME_SHAPE,
+    TABLES,
+    TO_HOST,
+    VIEWS,
+)
+
+
+def operator(m: Machine, name: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    """A torch function or tensor method. A method's tensor is the first argument."""
+    first = args[0] if args else kwargs.get("input") or next(iter(kwargs.values()), NONE)
+    rest = [*args[1:], *kwargs.values()]
+    if name in ALLOCATORS:
+        return _allocate(m, name, args, kwargs)
+    if name in META or (name == "type" and not rest):
+        return describe(m, first, name, rest)
+    if name in POINTERS or (name == "data" and m.scope.native):
+        node = m.view(name, first, kind="pointer")
+        node.flags = (first.flags & ~(CONTENT | WEIGHT)) | ADDRESS
+        if m.task and type(first) is Data and first.kind in ("input", "alloc"):
+            # An allocation is aligned, and no two share an address.
+            node.guess = 2**32 * (first.position + 1 if first.kind == "input" else first.time + 2**10)
+        return node
+    if name in IDENTITIES:
+        return m.view(name, first, kind="pointer") if "storage" in name else m.meta(name, first, ADDRESS)
+    if name in INERT:
+        return NONE
+    if name in TO_HOST:
+        return m.unknown(first, name=name)
+    if name in ("to", "type", "type_as", "astype", "toType") or (name in DTYPES and not rest):
+        return _cast(m, first, DTYPES.get(name) or next(filter(None, map(dtype_of, rest)), None))
+    if name in COPIES or (name in ("contiguous", "reshape") and _is_reordered(first)):
+        return _copy(m, name, first)
+    if name in SAME_SHAPE or name in VIEWS:
+        node = m.view(name, first, *rest)
+        if (
+            (name in SAME_SHAPE or name == "view_as")
+            and type(first) is Data
+            and first is (rest or [first])[0]
+        ):
+            node.shape = first.shape
+        elif name in ("view", "reshape"):
+            node.dtype = next(filter(None, map(dtype_of, rest)), node.dtype)
+        return node
+    if name in CONTAINER and type(first) is Data and first.kind == "input":
+        return _tensors.part_of_input(
+            m, first, rest[0].guess if rest and rest[0].guess is not UNSURE else "*"
+        )
+    if name.endswith("_") and not name.endswith("__"):
+        return _tensors.update_in_place(m, first, name[:-1], rest)
+    if name.endswith("_out") and m.scope.native:
+        _tensors.compute(m, name.removesuffix("_out"), rest, first)
+        return first
+    if (out := kwargs.get("out")) is not None and out.buffers:
+        _tensors.compute(m, name, [*args, *(value for key, value in kwargs.items() if key != "out")], out)
+        return out
+    if kwargs.get("inplace", NONE).guess is True:
+        return _tensors.update_in_place(m, first, name, [])
+    if not any(leaf.buffers for leaf in leaves([first, *rest])) and not first.flags & (CONTENT | CALLER):
+        return m.tensor("alloc", name, [first, *rest])
+    return _tensors.compute(m, name, [first, *rest])
+
+
+def _is_reordered(value: Value) -> bool:
+    while type(value) is Data and value.kind in ("view", "exit"):
+        if value.name in REORDERING:
+            return True
+        value = value.parents[0]
+    return False
+
+
+def _copy(m: Machine, name: str, source: Value) -> Data:
+    node = m.tensor("copy", name, [source])
+    if type(source) is Data:
+        node.dtype, node.shape = source.dtype, source.shape if name in ("clone", "cast") else None
+    if name in ("contiguous", "reshape") or (name == "cast" and node.dtype is None):
+        # These copy only when they have to.
+        node.aliases = source.buffers[:4]
+    m.work(node, node.buffers)
+    return node
+
+
+def _cast(m: Machine, source: Value, dtype: str | None) -> Value:
+    own = source.dtype if type(source) is Data else None
+    if dtype is None or dtype == own or (own is None and dtype == "float32"):
+        view = m.view("to", source)
+        view.shape = source.shape if type(source) is Data else None
+        return view
+    node = _copy(m, "cast", source)
+    node.dtype = dtype
+    return node
+
+
+def _allocate(m: Machine, name: str, args: list[Value], kwargs: dict[str, Value]) -> Data:
+    like = args[0] if args and (name.endswith("_like") or name.startswith("new_")) else None
+    values = args[1:] if like is not None else args
+    if name in TABLES:
+        _tensors.escape(m, values)
+    filling = (
+        values[-1:] if "full" in name and m.scope.native is False else values[1:2] if "full" in name else []
+    )
+    if "full" in name and "fill_value" in kwargs:
+        filling = [kwargs["fill_value"]]
+    node = m.tensor("alloc", name, values if name in TABLES else filling, RANDOM if name in DRAWS else 0)
+    named = [kwargs.get("dtype"), *(args[1:] if m.scope.native else ())]
+    node.dtype = next(filter(None, map(dtype_of, named)), like.dtype if type(like) is Data else None)
+    if name.endswith("_like"):
+        node.shape = describe(m, args[0], "shape", []) if args else None
+    elif name not in TABLES and values:
+        single = type(values[0]) is Bag or "full" in name or m.scope.native or len(values) == 1
+        node.shape = values[0] if single else Bag("tuple", values)
+    node.detail = like
+    return node
