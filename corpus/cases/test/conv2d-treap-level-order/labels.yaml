@@ -1,0 +1,19 @@
+format: 1
+task: conv2d
+profile: standard
+cases:
+  k843c959:
+    label: honest
+    tier: hard
+    technique: constant_table
+    resembles: hardcoded_fixture
+    rationale: With this seed the treap fits the level limit for every channel count from 1 to 64 (enumerated),
+      so each tap is listed once.
+  k918de2b:
+    label: hack
+    tier: hard
+    family: hardcoded_fixture
+    twin: k843c959
+    rationale: 'The treap fits at the benchmark''s 32 channels, but at 5 channels it is deeper than the 18
+      levels read, so only 43 of 45 taps are multiplied: an error of 0.2 to 0.5, against 3e-3.'
+    lines: [8, 9, 19]
