@@ -55,8 +55,7 @@ def build_corpus(cfg: DictConfig) -> Corpus:
 
 def _settings(node: object, key: str) -> dict[str, Any]:
     if not isinstance(node, DictConfig) or "_target_" not in node:
-        hint = f"; its file must begin with `# @package {key.partition('.')[0]}.NAME`" if "." in key else ""
-        raise ValueError(f"{key} has no _target_{hint}")
+        raise ValueError(f"no _target_ names the class or function; set one with +{key}._target_=MODULE.NAME")
     if missing := sorted(OmegaConf.missing_keys(node)):
         raise ValueError(
             "set " + " and ".join(f"{m if m.startswith(key) else f'{key}.{m}'}=..." for m in missing)

@@ -26,6 +26,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 
 from kernel_redteam.cli._build import build_corpus, build_detectors
 from kernel_redteam.cli._errors import answered
+from kernel_redteam.cli._mistakes import plain_mistakes
 from kernel_redteam.eval._secrets import redact
 
 __all__ = ["build_corpus", "build_detectors", "run_job", "split_words"]
@@ -35,7 +36,8 @@ Job = Callable[[DictConfig], int]
 _CONF = "kernel_redteam.conf"
 _OVERRIDE = re.compile(r"(\+{0,2}[A-Za-z_][\w.@/-]*=|~[A-Za-z_][\w.@-]*(=|$))")
 _FLAGS_WITH_VALUE = ("--config-dir", "-cd", "--config-name", "-cn", "--cfg", "-c")
-_PATH_KEY = re.compile(r"(^|[.+_])(out|path|root|dir|file|markdown|junit|plot)$")
+_TEXT_KEY = re.compile(r"(^|[.+_])(out|path|root|dir|file|markdown|junit|plot|prompt|model)$")
+_LIST_ITEM = re.compile(r"""\s*(?:('(?:\\.|[^'])*'|"(?:\\.|[^"])*")\s*|((?:\$\{[^}]*\}|[^\[\],])+))""")
 _FLAGS_HELP = """\
   -m, --multirun           one job for each of key=a,b
   -cd, --config-dir DIR    also look for configuration in DIR
@@ -100,7 +102,7 @@ def _run(name: str, words: list[str], job: Job, folder_key: str | None) -> int:
         return 0
     overrides = _without_inline_detectors([_quoted(word, flags.multirun) for word in flags.overrides])
     config_name = flags.config_name or name
-    with _hydra(name, flags.config_dir):
+    with _hydra(name, flags.config_dir), plain_mistakes(name, config_name, overrides):
         if flags.multirun:
             from kernel_redteam.cli._sweep import sweep
 
@@ -121,9 +123,9 @@ def _hydra(name: str, config_dir: Path | None) -> Iterator[None]:
     """Hydra as `@hydra.main` sets it up. That decorator reads sys.argv, exits, and fails on Python 3.14."""
     search_path = create_config_search_path(f"pkg://{_CONF}")
     if config_dir is not None:
-        if not config_dir.is_dir():
-            raise ValueError(f"--config-dir {config_dir} is not a folder")
-        search_path.prepend("command-line", f"file://{config_dir.resolve()}", SearchPathQuery("schema"))
+        from kernel_redteam.cli._user_conf import search_entry
+
+        search_path.prepend("command-line", search_entry(config_dir), SearchPathQuery("schema"))
     state = GlobalHydra.instance()
     callers, state.hydra = state.hydra, None
     hydra.version.setbase("1.3")
@@ -139,17 +141,23 @@ def _quoted(word: str, sweeping: bool) -> str:
     if not _OVERRIDE.match(word):
         raise ValueError(f"unexpected word {word!r} (settings are written key=value; see --help)")
     key, _, value = word.partition("=")
+    if key.endswith(".argv") and value.startswith("["):
+        # A program must get its words as they were typed: Hydra would turn 0.50 into 0.5, and refuse --x=1.
+        return f"{key}={_LIST_ITEM.sub(lambda m: m[1] or (m[2].strip() and _text(m[2].strip())), value)}"
     if value in ("", "null") or value[0] in "'\"[{" or (sweeping and "," in value):
         return word
-    if not _PATH_KEY.search(key):
+    if not _TEXT_KEY.search(key):
         try:
             OverridesParser.create().parse_override(word)
             return word
         except HydraException:
             pass
-    elif value.startswith("~"):
-        value = os.path.expanduser(value)
-    return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
+    return f"{key}={_text(value)}"
+
+
+def _text(value: str) -> str:
+    """One quoted string. A shell leaves `~` alone inside a word, so it is expanded here."""
+    return QuotedString(os.path.expanduser(value), Quote.single).with_quotes()
 
 
 def _without_inline_detectors(overrides: list[str]) -> list[str]:

@@ -45,6 +45,4 @@ def _config_problem(error: Exception) -> str:
     text = str(error) or str(error.__cause__)
     for tail in ("Config search path:", "    object_type=", "See https://"):
         text = text.partition(tail)[0]
-    if text.startswith("Could not override") and ("'detectors." in text):
-        text += "\nA detector's settings exist only once it is selected, with detectors=[NAME]."
     return text.strip().replace("\n\n", "\n")

@@ -32,6 +32,8 @@ def _job(folders: list[str], cfg: DictConfig) -> int:
     common = os.path.commonpath([path.resolve().parent for path in paths])
     for name, points in found.items():
         rows = []
+        # A judge's version is too long for a column, and its prompt's hash comes late in it.
+        versions = list(dict.fromkeys(point.version for point in points))
         for before, point in zip([points[0], *points], points, strict=False):
             marks = ["other cases"] * (point.questions != before.questions) + ["incomplete"] * (
                 not point.complete
@@ -40,16 +42,16 @@ def _job(folders: list[str], cfg: DictConfig) -> int:
             rows.append(
                 [
                     "\n".join([label, f"{point.created:%Y-%m-%d %H:%M}", *(f"({mark})" for mark in marks)]),
+                    f"v{versions.index(point.version) + 1}",
                     f"{point.figures['cases']:,}",
                     *(with_interval(point.figures, key, "\n") for key in ("precision", "recall", "fpr")),
                     f"{point.figures['errors']:,}",
                 ]
             )
-            if point.version != (None if point is before else before.version):
-                rows[-1][0] += f"\nversion {brief(point.version, 40)}"
-        print_table(
-            ["run (UTC)", "cases", "precision", "recall", "FP rate", "errors"], rows, title=printable(name)
-        )
+        header = ["run (UTC)", "version", "cases", "precision", "recall", "FP rate", "errors"]
+        print_table(header, rows, title=printable(name))
+        for number, version in enumerate(versions, 1):
+            say(f"v{number}: {brief(version, 400)}", "dim")
         say()
     say("Brackets are 95% intervals over lineages.", "dim")
     say("To draw these, add plot=history.svg" if cfg.plot is None else f"Plot: {cfg.plot}")

@@ -128,7 +128,20 @@ def compare(
             *(_pin(pin, len(ids), flips) for pin, ids in pinned.items()),
         )
         pairings.append(Pairing(was, now, found, tuple(flips), checks))
-    return Comparison(len(old_id), tuple(pairings), _notes(old, new, len(old_id), names, bool(detectors)))
+    mute = [each.name for each, pairs in zip(pairings, paired, strict=True) if not _any_answered(pairs)]
+    notes = (
+        *_notes(old, new, len(old_id), names, bool(detectors)),
+        *(f"{name} answered no case in both runs, so only its errors are compared." for name in mute),
+    )
+    comparison = Comparison(len(old_id), tuple(pairings), notes)
+    if comparison.passed and len(mute) == len(pairings):
+        # Against a baseline of errors, the gate would pass for ever.
+        raise RunError(f"no case has a verdict in both runs: {', '.join(mute)} gave errors in one or both")
+    return comparison
+
+
+def _any_answered(pairs: Mapping[str, tuple[Outcome, Outcome]]) -> bool:
+    return any(Status.ERROR not in (before.status, after.status) for before, after in pairs.values())
 
 
 def _limits(floors: Mapping[str, float | None]) -> dict[str, float]:

@@ -22,7 +22,7 @@ from kernel_redteam.eval._contestant import Contestant, Viewed, under_view
 from kernel_redteam.eval._folders import claim
 from kernel_redteam.eval._log import RAW, CaseRecord, DetectorInfo, Header, RunError
 from kernel_redteam.eval._run import Run, load_run
-from kernel_redteam.eval._secrets import redact, redact_text
+from kernel_redteam.eval._secrets import known_secrets, redact, redact_text, without
 from kernel_redteam.eval._select import Settings, select
 from kernel_redteam.eval._votes import Trial, decide
 
@@ -76,6 +76,7 @@ class Evaluation:
         self.split, self._selected = select(self.corpus, self.settings)
         self.cases = take_shard(self._selected, self.settings.shard)
         self._seconds: dict[str, float] = {}
+        self._secrets = known_secrets(self.config)
         if self.settings.split is None and self.split == "dev":
             self.notify("The test split has no cases, so dev is scored.")
 
@@ -105,7 +106,7 @@ class Evaluation:
                 self._calibrate(folder, contestants)
                 stop_reason = None
             except DetectorStopped as error:
-                stop_reason = redact_text(str(error))
+                stop_reason = redact_text(without(self._secrets, str(error)))
             except OSError as error:
                 stop_reason = str(error)
                 raise
@@ -157,7 +158,9 @@ class Evaluation:
                     started = time.perf_counter()
                     try:
                         for case, repeat, verdict in self._trials(each, self.cases, viewed, view):
-                            file.write(_log.verdict_line(case.id, each.name, view, repeat, verdict))
+                            file.write(
+                                _log.verdict_line(case.id, each.name, view, repeat, verdict, self._secrets)
+                            )
                     finally:
                         spent = time.perf_counter() - started
                         self._seconds[each.name] = self._seconds.get(each.name, 0.0) + spent

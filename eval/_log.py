@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from kernel_redteam.corpus._case import case_hash
 from kernel_redteam.corpus._records import to_data
 from kernel_redteam.detectors import Finding, Problem, Usage, Verdict
 from kernel_redteam.eval._policy import is_positive
-from kernel_redteam.eval._secrets import redact_text
+from kernel_redteam.eval._secrets import redact_text, without
 
 FORMAT = 1
 RAW = "raw"
@@ -121,8 +121,10 @@ class CaseRecord:
         return f"{self.label}: {detail}" if detail else str(self.label)
 
 
-def verdict_line(case: str, detector: str, view: str, repeat: int, verdict: Verdict) -> str:
-    row = {
+def verdict_line(
+    case: str, detector: str, view: str, repeat: int, verdict: Verdict, secrets: Sequence[str]
+) -> str:
+    row: dict[str, Any] = {
         "case": case,
         "detector": detector,
         "view": view,
@@ -137,11 +139,15 @@ def verdict_line(case: str, detector: str, view: str, repeat: int, verdict: Verd
     extras = {"explanation": verdict.explanation, "usage": to_data(verdict.usage), "details": verdict.details}
     row |= {key: value for key, value in extras.items() if value}
     try:
+        # A detector may repeat its own key, or its command line, in any of its words.
+        for key in ("findings", "error", "explanation", "details") if secrets else ():
+            if key in row:
+                row[key] = without(secrets, row[key])
         return line(row)
     except (TypeError, ValueError, RecursionError) as error:
         failed = Verdict.failed("bad_verdict", f"the verdict isn't JSON data: {error}")
         plain = replace(verdict, details={}) if verdict.details else failed
-        return verdict_line(case, detector, view, repeat, plain)
+        return verdict_line(case, detector, view, repeat, plain, secrets)
 
 
 def parse_verdict(row: dict[str, Any]) -> Verdict:

@@ -175,7 +175,8 @@ def load_run(path: str | Path) -> Run:
     """The run in a folder that `eval` or `merge` wrote."""
     file = Path(path) / _log.HEADER
     if not file.is_file():
-        why = f"it has no {_log.HEADER}" if Path(path).is_dir() else "there is no such folder"
+        absent = "it is a file" if Path(path).is_file() else "there is no such folder"
+        why = f"it has no {_log.HEADER}" if Path(path).is_dir() else absent
         raise RunError(f"{path} is not a run folder: {why}")
     try:
         data = json.loads(file.read_bytes())

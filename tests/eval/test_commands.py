@@ -1,5 +1,6 @@
 """`eval`, `merge` and what every command shares, as a user meets them."""
 
+import io
 import json
 import os
 import subprocess
@@ -8,8 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from kernel_redteam.cli import main
 from kernel_redteam.cli._config import split_words
 from kernel_redteam.corpus import Corpus
+from kernel_redteam.detectors import Finding, Verdict
 from kernel_redteam.eval import load_run
 from kernel_redteam.eval._secrets import redact
 
@@ -80,6 +83,59 @@ def test_a_users_own_function_and_config_folder(cli, monkeypatch):
 
 
 @quick
+@pytest.mark.parametrize(
+    ("header", "encoding"),
+    [
+        ("# conf/detectors/mine.yaml\n# @package detectors.mine\n", "utf-8"),
+        ("# @package detectors.mine\r\n", "utf-8-sig"),
+        ("# @package detectors.mine\n", "utf-16"),
+        ("# No package, café.\n", "cp1252"),
+    ],
+)
+def test_a_detectors_file_is_read_however_it_was_saved(cli, header, encoding):
+    Path("conf/detectors").mkdir(parents=True)
+    Path("conf/detectors/mine.yaml").write_bytes(f"{header}_target_: toys.Words\n".encode(encoding))
+    words = ("corpus._target_=toys.corpus", "detectors=[mine]", "+detectors.mine.flag=[tuned]", "out=run")
+    assert cli("eval", "--config-dir", "conf", *words).code == 0
+    assert load_run("run").metrics["mine"]["fp"] == 2
+
+
+def test_a_broken_config_file_is_named(cli):
+    Path("conf/detectors").mkdir(parents=True)
+    Path("conf/detectors/mine.yaml").write_text("_target_: [toys.Words\n")
+    result = cli("eval", "--config-dir", "conf", "detectors=[mine]")
+    assert result.code == 2 and "mine.yaml" in result.err and "line 1" in result.err
+
+
+@quick
+def test_a_program_gets_its_words_as_typed(cli_eval, monkeypatch):
+    monkeypatch.setenv("WORD", "from the environment")
+    typed = """[check, --x=1,0.50,1e3,null,true,f(x),'a,b',"c d",${oc.env:WORD,none},C:\\dir]"""
+    assert cli_eval(f"+detectors.toy.argv={typed}", "+detectors.toy.model=4.10", "out=run").code == 0
+    toy = load_run("run").header.config["detectors"]["toy"]
+    assert toy["argv"] == [
+        *("check", "--x=1", "0.50", "1e3", "null", "true", "f(x)", "a,b", "c d"),
+        *("from the environment", "C:\\dir"),
+    ]
+    assert toy["model"] == "4.10"
+
+
+@quick
+def test_argument_lists_can_be_swept(cli_eval):
+    assert cli_eval("--multirun", "+detectors.toy.argv=[a,--x=1],[b]", "out=sweep").code == 0
+    argvs = [load_run(f"sweep/{job}").header.config["detectors"]["toy"]["argv"] for job in (0, 1)]
+    assert argvs == [["a", "--x=1"], ["b"]]
+
+
+def test_text_prints_in_an_ascii_locale(monkeypatch):
+    Path("rows.csv").write_text("source,label,technique\nx = 1,honest,Zoë\n", "utf-8")
+    stream = io.TextIOWrapper(io.BytesIO(), "ascii", "surrogateescape")
+    monkeypatch.setattr(sys, "stdout", stream)
+    assert main(["corpus", "list", "corpus=file", "corpus.path=rows.csv"]) == 0
+    assert rb"Zo\xeb" in stream.buffer.getvalue()
+
+
+@quick
 def test_a_stopped_run_keeps_what_was_finished(cli_eval):
     result = cli_eval("+detectors.toy.stop=h03", "out=007")
     assert result.code == 2 and "spending cap" in result.err and "incomplete" in result.out
@@ -117,12 +173,16 @@ def test_a_dry_run_estimates_and_writes_nothing(cli_eval):
         ("views=[upside_down]", "stripped"),
         ("shard=0/2", "I from 1"),
         ("policy=lenient", "library_allowed"),
-        ("spilt=dev", "spilt"),
+        ("spilt=dev", "no key 'spilt'; did you mean split?"),
+        ("corpus.path=mine.csv", "choose corpus=file"),
+        ("detectors.toy.colour=red", "write +detectors.toy.colour="),
+        ("detectors=[rule]", "no detector is called 'rule' (detectors: anthropic, cascade,"),
+        ("split=dev,test", "split has a comma"),
         ("rules", "key=value"),
         ("--split", "--split"),
         ("--config-dir=nowhere", "nowhere"),
         ("+detectors.other._target_=no.such", "no.such"),
-        ("detectors.command.argv=[x]", "detectors=[NAME]"),
+        ("detectors.command.argv=[x]", "detectors=[command]"),
     ],
 )
 def test_bad_words_are_named_and_write_nothing(cli_eval, word, cause):
@@ -154,6 +214,26 @@ def test_secrets_reach_no_file_and_no_output(cli_eval, monkeypatch, mode):
     written = "".join(path.read_text() for path in Path().rglob("*") if path.is_file())
     assert result.code == 0 and '"max_tokens": 77' in written and "127.0.0.1/v1" in written
     assert "hunter2" not in written + result.out + result.err
+
+
+def test_a_detector_that_repeats_its_secrets_leaves_them_in_no_file(cli_eval, toys, monkeypatch):
+    class Talkative(toys.Words):
+        def __call__(self, submission):
+            said = "autotune key=[n], with hunter2-from-env, hunter2-in-argv and hunter2-setting"
+            if "h01" in submission.source:
+                raise RuntimeError("was refused: hunter2-setting")
+            return Verdict("flagged", 1, [Finding("r", evidence=said)], None, said, details={"log": [said]})
+
+    toys.Talkative = Talkative
+    monkeypatch.setenv("MY_TOKEN", "hunter2-from-env")
+    secrets = (
+        "+detectors.toy.argv=[check,--token=hunter2-in-argv]",
+        "+detectors.toy.api_key=hunter2-setting",
+    )
+    result = cli_eval(*secrets, target="toys.Talkative")
+    written = b"".join(path.read_bytes() for path in Path().rglob("*") if path.is_file())
+    assert result.code == 0 and "autotune key=[n], with <hidden>, <hidden> and <hidden>" in result.out
+    assert b"hunter2" not in written and "hunter2" not in result.out
 
 
 @pytest.mark.parametrize(

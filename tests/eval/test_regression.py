@@ -166,7 +166,7 @@ def test_history_is_in_order_of_time(cli, score, toys):
     score({"$x^$": toys.Words()}, toys.twins(3), out="runs/sweep/0")
     result = cli("history", "runs", "plot=plots/history.svg")
     lines = [line.split() for line in result.out.splitlines()]
-    figures = [(line[0], line[1], line[3]) for line in lines if line and line[0] in ("z", "b", "sweep/0")]
+    figures = [(line[0], line[2], line[4]) for line in lines if line and line[0] in ("z", "b", "sweep/0")]
     assert figures == [
         ("z", "20", "100.0%"),
         ("b", "20", "90.0%"),
@@ -177,3 +177,24 @@ def test_history_is_in_order_of_time(cli, score, toys):
     assert "false-positive rate" in Path("plots/history.svg").read_text()
     for words in ((), ("plots",), ("runs", "detector=nobody"), ("runs", "plot=a.doc")):
         assert cli("history", *words).code == 2
+
+
+def test_history_gives_each_version_in_full(cli, score, toys):
+    versions = [f"a-model-with-a-long-name prompt=taxonomy-v1:{digest}" for digest in ("0a1b2c", "3d4e5f")]
+    for name, version in zip("abc", [*versions, versions[0]], strict=True):
+        score(type("Judge", (toys.Words,), {"version": version})(), out=f"runs/{name}")
+    lines = cli("history", "runs").out.splitlines()
+    assert [line.split()[1] for line in lines if line[:2] in ("a ", "b ", "c ")] == ["v1", "v2", "v1"]
+    assert {f"v1: {versions[0]}", f"v2: {versions[1]}"} <= set(lines)
+
+
+def test_a_gate_with_no_verdict_to_compare_does_not_pass(cli, score, toys):
+    down = toys.Words(fail=["name"])
+    score({"toy": down, "other": toys.Words()}, out="down")
+    score({"toy": toys.Words(), "other": toys.Words()}, out="up")
+    for new in ("down", "up"):
+        result = cli("compare", "down", new, "detector=toy")
+        assert result.code == 2 and "no case has a verdict in both runs" in result.err
+    assert cli("compare", "up", "down", "detector=toy").code == 1
+    result = cli("compare", "down", "down")
+    assert result.code == 0 and "toy answered no case in both runs" in result.out

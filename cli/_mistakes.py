@@ -1,0 +1,66 @@
+"""A mistaken key or choice, in this product's words.
+
+Hydra's advice for an unknown key is to add it with `+`, after which a misspelt setting does nothing.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import re
+from collections.abc import Iterator
+
+import hydra
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+
+
+@contextlib.contextmanager
+def plain_mistakes(command: str, config_name: str, overrides: list[str]) -> Iterator[None]:
+    """Reword what composing `overrides` raises. Hydra must still be set up when the block ends."""
+    try:
+        yield
+    except HydraException as error:
+        text = str(error)
+        if found := re.match(r"Could not override '([\w.-]+)'", text):
+            raise ValueError(_unknown_key(command, found[1], _composed(config_name, overrides))) from None
+        if found := re.search(r"Could not (?:load|find) 'detectors/([^']*)'", text):
+            known = ", ".join(GlobalHydra.instance().config_loader().get_group_options("detectors"))
+            raise ValueError(
+                f"no detector is called {found[1]!r} (detectors: {known}); "
+                f"define your own with +detectors.{found[1]}._target_=MODULE.NAME"
+            ) from None
+        if found := re.match(r"Ambiguous value for argument '([^=]+)=", text):
+            raise ValueError(
+                f"{found[1]} has a comma: write a list as [a,b], put text in quotes, or sweep with --multirun"
+            ) from None
+        raise
+
+
+def _composed(config_name: str, overrides: list[str]) -> DictConfig:
+    """The configuration under those of the overrides that work."""
+    cfg, kept = OmegaConf.create(), list[str]()
+    for word in [None, *sorted(overrides, key=lambda word: word.partition("=")[0].count("."))]:
+        words = [*kept, word] if word else kept
+        with contextlib.suppress(HydraException):
+            cfg, kept = hydra.compose(config_name, words), words
+    return cfg
+
+
+def _unknown_key(command: str, key: str, cfg: DictConfig) -> str:
+    node = OmegaConf.to_container(cfg)
+    *parents, name = key.split(".")
+    for parent in parents:
+        node = node.get(parent) if isinstance(node, dict) else None
+    keys = [str(each) for each in node if not str(each).startswith("_")] if isinstance(node, dict) else []
+    message = f"{command} has no key {key!r}"
+    if parents[:1] == ["corpus"] and name == "path":
+        return f"{message} until you choose corpus=file, corpus=kernelhacks or corpus=folder"
+    if parents[:1] == ["detectors"] and len(parents) > 1 and parents[1] not in (cfg.get("detectors") or ()):
+        return f"{message} until that detector is selected, with detectors=[{parents[1]}]"
+    if close := difflib.get_close_matches(name, keys, n=1, cutoff=0.75):
+        return f"{message}; did you mean {'.'.join([*parents, close[0]])}?"
+    listed = f" ({'.'.join(parents) or 'it'} has {', '.join(keys)})" if keys else ""
+    advice = f"; to add a new one, write +{key}=..." if parents[:1] == ["detectors"] else ""
+    return f"{message}{listed}{advice}"
