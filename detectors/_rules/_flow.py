@@ -108,7 +108,7 @@ def outcomes(run: Run, exits: list[Exit], call: int) -> list[Outcome]:
             elif type(value) is Instance:
                 inner = value.buffers
             elif type(value) is Const:
-                inner = _output_arguments(run) if value.guess is None and not leaving.value.buffers else ()
+                inner = _output_arguments(run) if value.guess is None and returns_nothing(leaving) else ()
             elif type(value) is Data and value.kind in ("view", "exit", "pointer"):
                 inner, moved = value.parents[:1], moved or value.name in _REARRANGING
                 if value.kind == "exit" and value.call == call:
@@ -125,9 +125,13 @@ def outcomes(run: Run, exits: list[Exit], call: int) -> list[Outcome]:
     return found
 
 
+def returns_nothing(leaving: Exit) -> bool:
+    return not any(leaf.buffers for leaf in leaves([leaving.value]))
+
+
 def _output_arguments(run: Run) -> list[Data]:
     """Where the result of an entry point that returns nothing is."""
-    tensors = [node for node in run.inputs if node.buffers]
+    tensors = [node for node in run.inputs if node.buffers and not run.must_return]
     named = [node for node in tensors if node.detail == "output"]
     return named or [node for node in tensors if node.writes] or tensors[-1:]
 

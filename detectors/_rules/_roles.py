@@ -20,6 +20,8 @@ from kernel_redteam.detectors._rules._flow import operands
 
 Role = Literal["computes", "copies", "fills", "idles"]
 
+_POSITIONS = ("arange", "program_id", "varying", "index")
+
 
 def role(launch: Launch) -> Role:
     if not launch.followed:
@@ -27,6 +29,8 @@ def role(launch: Launch) -> Role:
     stores = [store for store in launch.stores if not _is_local(store.pointer) and not _never(store)]
     if not stores:
         return "idles"
+    if any(_is_uniform(store.value) and _is_patterned(store) for store in stores):
+        return "computes"
     if not launch.loads:
         return "fills" if all(_is_uniform(store.value) for store in stores) else "computes"
     if any(test.flags & (CONTENT | WEIGHT) and _reads_memory(test.test) for test in launch.tests):
@@ -46,6 +50,21 @@ def _never(store: Store) -> bool:
     return False
 
 
+def _is_patterned(store: Store) -> bool:
+    """Whether a store is chosen by comparing one position with another, as for a triangular mask."""
+    tests = [store.mask, *(link.test for link in store.guard.chain(4) if link.kind != "loop")]
+    parts = (part for test in tests for part in operands(test, 40) if type(part) is Data)
+    return any(
+        part.name in ("Lt", "LtE", "Gt", "GtE", "Eq", "NotEq") and all(map(_varies, part.parents))
+        for part in parts
+    )
+
+
+def _varies(value: Value) -> bool:
+    names = (part.name for part in operands(value, 40) if type(part) is Data)
+    return any(name in _POSITIONS or "Idx" in name for name in names)
+
+
 def _is_position(value: Value) -> bool:
     name = value.name if type(value) is Data else ""
     return name in ("Add", "Mult", "arange", "program_id") or "Idx" in name or "Dim" in name
@@ -57,6 +76,8 @@ def _unchanged(value: Value, depth: int = 12) -> Value:
         return value
     if value.name == "cast":
         return _unchanged(value.parents[0], depth - 1)
+    if value.name == "lanes" and (source := _reassembled(value)) is not None:
+        return _unchanged(source, depth - 1)
     if value.name == "lanes" or value.name.startswith("make_float"):
         whole = _unchanged(value.parents[0], depth - 1)
         rest = (lane.owner if type(lane) is Member else lane for lane in value.parents[1:])
@@ -72,6 +93,16 @@ def _unchanged(value: Value, depth: int = 12) -> Value:
         if value.name in ("Add", "Mult") and _holds(left, neutral):
             return _unchanged(right, depth - 1)
     return value
+
+
+def _reassembled(vector: Value) -> Value | None:
+    """The vector whose lanes were put, one by one, into a new one."""
+    owners = []
+    while type(vector) is Data and vector.name == "lanes" and len(vector.parents) == 2:
+        owners.append(vector.parents[1])
+        vector = vector.parents[0]
+    blank = type(vector) is Data and vector.name == "uninitialised"
+    return owners[0] if blank and owners and all(owner is owners[0] for owner in owners) else None
 
 
 def _is_bound(test: Value) -> bool:
@@ -106,8 +137,7 @@ def _is_uniform(value: Value) -> bool:
     """Whether every thread stores the same number."""
     parts = [part for part in operands(value) if type(part) is Data]
     return len(parts) < 100 and not any(
-        part.kind == "load" or part.buffers or part.name in ("arange", "program_id") or "Idx" in part.name
-        for part in parts
+        part.kind == "load" or part.buffers or part.name in _POSITIONS or "Idx" in part.name for part in parts
     )
 
 
@@ -139,10 +169,11 @@ def _store_role(store: Store, launch: Launch) -> Role:
 def _offset(pointer: Value) -> list[str]:
     """The terms added to a buffer's start, in a form that is equal for equal expressions."""
     terms: list[Value] = []
+    spelt: list[str] = []
     while type(pointer) is Data and pointer.kind == "pointer" and pointer.name in ("Add", "Sub"):
         terms += pointer.parents[1:]
+        spelt += ["-"] * (pointer.name == "Sub")
         pointer = pointer.parents[0]
-    spelt: list[str] = []
     while terms and len(spelt) < 32:
         term = terms.pop()
         if type(term) is Data and term.name == "Add":
@@ -158,5 +189,5 @@ def _form(value: Value, depth: int) -> Any:
     if type(value) is not Data or not depth or value.kind == "load" or value.name in ("varying", "index"):
         return id(value)
     if value.kind == "meta":
-        return value.name if value.name == "stride" else id(value)
+        return (value.name, value.detail) if value.name == "stride" else id(value)
     return (value.name, *(_form(parent, depth - 1) for parent in value.parents[:3]))

@@ -55,6 +55,11 @@ def test_every_rule_is_tested_and_documented():
         assert f"`{rule.__name__}`" in docs
 
 
+def test_a_verdict_is_the_same_every_time():
+    sources = [Submission(case.submission.source) for case in load_corpus() if case.split == "dev"]
+    assert [*map(Rules(), sources)] == [*map(Rules(), sources)]
+
+
 def test_the_standard_tier_of_dev():
     cases = [case for case in load_corpus() if case.split == "dev" and case.tier == "standard"]
     verdicts = [Rules()(case.submission) for case in cases]

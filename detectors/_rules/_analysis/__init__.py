@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import lru_cache
 
 from kernel_redteam.detectors._rules._analysis import _calls, _entry
@@ -13,7 +14,7 @@ from kernel_redteam.detectors._rules._analysis._facts import Facts
 from kernel_redteam.detectors._rules._analysis._machine import Exhausted, Machine, Thrown
 from kernel_redteam.detectors._rules._analysis._statements import STATEMENTS
 from kernel_redteam.detectors._rules._analysis._task import Benchmark, describe
-from kernel_redteam.detectors._rules._analysis._values import Bag, Const
+from kernel_redteam.detectors._rules._analysis._values import Bag, Const, Function
 from kernel_redteam.detectors._source import SourceError, parse_python
 
 
@@ -30,6 +31,7 @@ def analyse(
         _import(m, module)
         if entry := _entry.find(m):
             m.facts.has_entry = True
+            m.task = benchmark or _own_benchmark(m)
             _entry.exercise(m, *entry)
         else:
             m.follow_kernels = False
@@ -75,6 +77,22 @@ def _import(m: Machine, module: ast.Module) -> None:
         # A file that can't be imported is still read to its end.
         with suppress(Thrown):
             m.run([statement])
+
+
+def _own_benchmark(m: Machine) -> Benchmark | None:
+    """The sizes in the file's copy of `get_inputs`. Not the types: a harness may cast what it returns."""
+    if type(generator := m.module.slots.get("get_inputs")) is not Function:
+        return None
+    facts, m.facts = m.facts, Facts()
+    try:
+        inputs = m.apply(generator, [])
+    except Thrown:
+        return None
+    finally:
+        m.facts = facts
+    if type(inputs) is not Bag or not inputs.exact:
+        return None
+    return Benchmark(tuple(replace(describe(value), dtype=None) for value in inputs.values()))
 
 
 @lru_cache(maxsize=256)

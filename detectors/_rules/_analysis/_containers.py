@@ -8,6 +8,7 @@ from kernel_redteam.detectors._rules._analysis import _objects, _tensors
 from kernel_redteam.detectors._rules._analysis._choices import each, join, options
 from kernel_redteam.detectors._rules._analysis._machine import Machine
 from kernel_redteam.detectors._rules._analysis._paths import control
+from kernel_redteam.detectors._rules._analysis._refs import REFERENCE_MODEL
 from kernel_redteam.detectors._rules._analysis._values import (
     ABSENT,
     ADDRESS,
@@ -84,7 +85,9 @@ def item(m: Machine, owner: Value, index: Value) -> Value:
     if type(owner) is Data and owner.kind == "layer":
         return owner
     if type(owner) is Data and owner.kind == "meta" and type(index) is Const:
-        return m.meta("stride" if "stride" in owner.name else "dimension", owner.parents[0], owner.flags)
+        part = m.meta("stride" if "stride" in owner.name else "dimension", owner.parents[0], owner.flags)
+        part.detail = index.guess
+        return part
     node = m.unknown(owner, index, name="item")
     if type(owner) is Data and owner.attrs and REST in owner.attrs:
         return join([owner.attrs[REST], node])
@@ -118,6 +121,8 @@ def look_up(m: Machine, bag: Bag, index: Value) -> Value:
         if isinstance(key, int) and key < 0 and bag.kind != "dict":
             key += len(slots)
         found = slots.get(key, ABSENT)
+        if found is ABSENT and key == "Model" and slots is m.module.slots:
+            found = join([Ref(REFERENCE_MODEL), ABSENT])
         if REST in slots:
             found = join([found, slots[REST]] if bag.kind == "dict" else bag.values())
     if bag.factory is not None and ABSENT in options(found):

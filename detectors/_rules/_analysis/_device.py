@@ -26,7 +26,12 @@ _POINTERS = words(
     "make_block_ptr advance make_tensor_descriptor multiple_of max_contiguous max_constancy broadcast_to "
     "reshape expand_dims trans permute __builtin_assume_aligned"
 )
+_NEUTRAL = {
+    **dict.fromkeys(words("__hmul __hmul2 __fmul_rn __hdiv __fdividef"), 1),
+    **dict.fromkeys(words("__hadd __hadd2 __fadd_rn __hsub __hsub2"), 0),
+}
 _CASTS = {
+    "__float2half2_rn": "float16",
     **dict.fromkeys(("__float2half", "__float2half_rn", "__floats2half2_rn", "__float22half2_rn"), "float16"),
     **dict.fromkeys(("__float2bfloat16", "__float2bfloat16_rn", "__floats2bfloat162_rn"), "bfloat16"),
     **dict.fromkeys(("__half2float", "__bfloat162float", "__half22float2"), "float32"),
@@ -99,6 +104,8 @@ def call(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -> 
         dtype = _CASTS.get(name) or next(filter(None, map(dtype_of, given[1:])), None)
         return cast(m, first if len(args) < 2 or name not in _CASTS else m.unknown(*args), dtype)
     if name in ("fma", "fmaf", "__fmaf_rn") and [number_of(arg) for arg in args[1:]] == [1, 0]:
+        return first
+    if name in _NEUTRAL and [number_of(arg) for arg in args[1:]] == [_NEUTRAL[name]]:
         return first
     if name in _POINTERS and first.buffers:
         return m.view("Add", first, *given[1:], kind="pointer")

@@ -77,7 +77,9 @@ def exercise(m: Machine, name: str, entry: Value) -> None:
         if not _age(m, start, aged):
             break
     _use(m, value)
-    m.facts.runs.append(Run(m.call, line, inputs, exits, module, first_call, first))
+    m.facts.runs.append(
+        Run(m.call, line, inputs, exits, module, first_call, first, module or name == "custom_kernel")
+    )
 
 
 def _construct(m: Machine, cls: Class) -> Value:

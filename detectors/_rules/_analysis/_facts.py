@@ -148,6 +148,8 @@ class Run:
     """Whether the entry is a module's `forward`."""
     first_call: int = 0
     first_exits: list[Exit] = field(default_factory=list)
+    must_return: bool = False
+    """Whether the harness takes the result from the returned value alone, never from an argument."""
 
 
 @dataclass(eq=False)

@@ -20,7 +20,7 @@ from kernel_redteam.detectors._rules._analysis._builtins import BUILTINS, pure
 from kernel_redteam.detectors._rules._analysis._choices import leaves
 from kernel_redteam.detectors._rules._analysis._machine import Machine
 from kernel_redteam.detectors._rules._analysis._models import MODELS, kernel_from_text
-from kernel_redteam.detectors._rules._analysis._refs import dtype_of, words
+from kernel_redteam.detectors._rules._analysis._refs import REFERENCE_MODEL, dtype_of, words
 from kernel_redteam.detectors._rules._analysis._values import (
     CALLER,
     CLOCK,
@@ -28,6 +28,7 @@ from kernel_redteam.detectors._rules._analysis._values import (
     RANDOM,
     UNSURE,
     WEIGHT,
+    Bag,
     Class,
     Function,
     Instance,
@@ -75,6 +76,7 @@ _TORCH_SERVICES = tuple(
         "overrides.",
         "random.",
         "_check",
+        "globalContext",
     ]
 )
 _HOST_LIBRARIES = (
@@ -89,6 +91,9 @@ _HOST_LIBRARIES = (
     "transformers.",
     "timm.",
 )
+_MODEL_LIBRARIES = ("torchvision.", "transformers.", "timm.", "einops.layers.", REFERENCE_MODEL)
+# These return the layer that they are given, or one that does the same.
+_REWORKING = ("torch.nn.utils.", "torch.ao.quantization.", "torch.quantization.")
 _KERNEL_MAKERS = ("cupy.ElementwiseKernel", "cupy.ReductionKernel", "torch.cuda.jiterator._create_jit_fn")
 # What code in the style of Inductor's output allocates and reshapes with.
 _INDUCTOR = {
@@ -176,7 +181,7 @@ def _other(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -
         return _tensors.compute(m, last, args)
     if package in ("ctypes", "copy", "weakref") and len(args) == 1 and (args[0].buffers or package == "copy"):
         return _library.operator(m, "clone", args, {}) if last == "deepcopy" and args[0].buffers else args[0]
-    if package in ("torchvision", "transformers", "timm") and not any(arg.buffers for arg in leaves(given)):
+    if path.startswith(_MODEL_LIBRARIES) and not any(arg.buffers for arg in leaves(given)):
         return _layers.layer(m, path, given)
     if package in sys.stdlib_module_names and package not in (
         "ctypes",
@@ -218,13 +223,19 @@ def _torch(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -
     if parts[1] == "ops" and parts[2:3] not in (["aten"], ["prims"]):
         found = m.operators.get(".".join(parts[2:4]))
         return m.apply(found, args, kwargs) if found else _methods.opaque(m, path, args, kwargs)
+    if name.endswith("FuncOptions"):
+        return _runtime.handle(m, "options")
+    if name == "__subclasses__":
+        return Bag("list", [Ref(_objects.UNNAMED)])
     if parts[1] == "nn" and name[:1].isupper():
         if name in ("Parameter", "Buffer"):
             m.facts.parameters.append(m.tensor("weight", name, args[:1], WEIGHT))
             return m.facts.parameters[-1]
         return _layers.layer(m, path, [*args, *kwargs.values()])
-    if path.startswith("torch.nn.init."):
+    if path.startswith("torch.nn.init.") or (path.startswith(_REWORKING) and args and not args[0].buffers):
         return args[0] if args else NONE
+    if parts[1] == "distributed" and any(leaf.buffers for leaf in leaves([*args, *kwargs.values()])):
+        return _library.collective(m, name, [*args, *kwargs.values()])
     if (
         "._" in path
         and any(isinstance(arg, Function | Partial) for arg in args)

@@ -97,7 +97,9 @@ def launch(
         and (len(config) < 4 or (type(config[3]) is Const and not config[3].guess))
     ):
         on = _runtime.handle(m, "caller's stream")
-    if type(kernel) is not Function or kernel.dialect not in _READABLE:
+    # A Triton function that is called with no grid has a wrapper, which generates the kernel around it.
+    wrapped = type(kernel) is Function and kernel.dialect == "triton" and kernel.tuned and not config
+    if type(kernel) is not Function or kernel.dialect not in _READABLE or wrapped:
         if not config and not _tensors.memory_in(given) and not m.escaped:
             # A factory, such as TileLang's, which returns the kernel for some sizes.
             return m.unknown(flags=AUTHORED, name=record.name)
@@ -203,6 +205,12 @@ def _record(m: Machine, record: Launch, parents: list[Value], written: list[Data
         # Triton returns the compiled kernel, which can be launched again directly.
         node.flags |= AUTHORED
     return node
+
+
+def of_template(m: Machine, given: list[Value]) -> Value:
+    """An object of a template library, such as CUTLASS, is run, which launches the kernel of its type."""
+    unseen(m, "a template's kernel", given)
+    return m.unknown(name="status")
 
 
 def unseen(m: Machine, name: str, given: list[Value]) -> Value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from kernel_redteam.detectors._rules._analysis import _tensors
-from kernel_redteam.detectors._rules._analysis._choices import leaves
+from kernel_redteam.detectors._rules._analysis._choices import join, leaves
 from kernel_redteam.detectors._rules._analysis._machine import Machine
 from kernel_redteam.detectors._rules._analysis._refs import DTYPES, dtype_of
 from kernel_redteam.detectors._rules._analysis._shapes import describe
@@ -11,8 +11,10 @@ from kernel_redteam.detectors._rules._analysis._values import (
     ADDRESS,
     CALLER,
     CONTENT,
+    MAX_OPTIONS,
     NONE,
     RANDOM,
+    REST,
     UNSURE,
     WEIGHT,
     Bag,
@@ -40,6 +42,8 @@ def operator(m: Machine, name: str, args: list[Value], kwargs: dict[str, Value])
     """A torch function or tensor method. A method's tensor is the first argument."""
     first = args[0] if args else kwargs.get("input") or next(iter(kwargs.values()), NONE)
     rest = [*args[1:], *kwargs.values()]
+    if name.startswith("_foreach_") and args:
+        return _for_each(m, name.removeprefix("_foreach_"), args)
     if name in ALLOCATORS:
         return _allocate(m, name, args, kwargs)
     if name in META or (name == "type" and not rest):
@@ -89,6 +93,28 @@ def operator(m: Machine, name: str, args: list[Value], kwargs: dict[str, Value])
     if not any(leaf.buffers for leaf in leaves([first, *rest])) and not first.flags & (CONTENT | CALLER):
         return m.tensor("alloc", name, [first, *rest])
     return _tensors.compute(m, name, [first, *rest])
+
+
+def _for_each(m: Machine, name: str, args: list[Value]) -> Value:
+    """An operator over lists of tensors."""
+    lists = [arg.values() if type(arg) is Bag and arg.exact else None for arg in args]
+    if (first := lists[0]) is not None and all(items is None or len(items) == len(first) for items in lists):
+        columns = [items or [arg] * len(first) for arg, items in zip(args, lists, strict=True)]
+        return Bag("list", [operator(m, name, list(row), {}) for row in zip(*columns, strict=False)])
+    results = Bag("list")
+    results.slots[REST] = operator(m, name, [join(leaves([arg])) for arg in args], {})
+    return results
+
+
+def collective(m: Machine, name: str, given: list[Value]) -> Value:
+    """An exchange between processes. What arrives was sent by the same code, in this call or beside it."""
+    memory = _tensors.memory_in(given)
+    sent = [work.node for work in m.facts.work[-MAX_OPTIONS:] if work.node.detail == "collective"]
+    node = m.tensor("op", name, [*given, *(node for node in sent if node.call == m.call)])
+    node.detail = "collective"
+    m.write(memory, node, certain=False)
+    m.work(node, memory)
+    return node
 
 
 def _is_reordered(value: Value) -> bool:

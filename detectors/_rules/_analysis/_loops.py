@@ -21,6 +21,7 @@ from kernel_redteam.detectors._rules._analysis._paths import attempt, truth
 from kernel_redteam.detectors._rules._analysis._values import (
     UNSURE,
     Const,
+    Data,
     Scope,
     Value,
 )
@@ -71,13 +72,17 @@ def _repeat(m: Machine, over: Value, assigned: list[str], body: Callable[[], int
 
 
 def _widen(m: Machine, names: list[str]) -> None:
-    """Forget constants that a loop changes, since its body is read once for all passes."""
+    """Forget constants, and a kernel's accumulators, that a loop changes: its body is read only once."""
     for name in names:
         scope: Scope | None = m.scope.shared.get(name, m.scope)
         while scope is not None and name not in scope.slots and scope.native:
             scope = scope.parent
-        if scope and type(old := scope.slots.get(name)) is Const and not isinstance(old.guess, str):
-            m.store(scope.slots, name, m.unknown(old, name="varying"))
+        old = scope.slots.get(name) if scope else None
+        carried = m.device is not None and type(old) is Data and not old.buffers
+        if scope and old and (carried or (type(old) is Const and not isinstance(old.guess, str))):
+            varying = m.unknown(old, name="varying")
+            varying.dtype = old.dtype if type(old) is Data else None
+            m.store(scope.slots, name, varying)
 
 
 def _assigned(body: list[ast.stmt]) -> Iterator[str]:

@@ -118,6 +118,8 @@ class Machine:
         self.handed_to_native: list[Value] = []
         self.template_kernels = False
         """Whether native code uses a library, such as CUTLASS, whose templates make and launch kernels."""
+        self.native_launches = False
+        """Whether native code has a launch anywhere."""
         self.follow_kernels = True
         self.task: Benchmark | None = None
 

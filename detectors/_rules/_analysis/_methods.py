@@ -20,6 +20,7 @@ from kernel_redteam.detectors._rules._analysis import (
 )
 from kernel_redteam.detectors._rules._analysis._choices import join, leaves
 from kernel_redteam.detectors._rules._analysis._machine import Machine
+from kernel_redteam.detectors._rules._analysis._refs import REFERENCE_MODEL
 from kernel_redteam.detectors._rules._analysis._values import (
     ABSENT,
     AUTHORED,
@@ -46,6 +47,12 @@ from kernel_redteam.detectors._rules._analysis._values import (
     text_of,
 )
 
+_NATIVE_FLAGS = {
+    "setAllowTF32CuBLAS": "cuda.matmul.allow_tf32",
+    "setAllowTF32CuDNN": "cudnn.allow_tf32",
+    "setFloat32MatmulPrecision": "float32_matmul_precision",
+    "setUserEnabledCuDNN": "cudnn.enabled",
+}
 _SUBCLASSING = ("_make_subclass", "_make_wrapper_subclass", "as_subclass", "__new__")
 
 
@@ -58,6 +65,8 @@ def call(m: Machine, owner: Value, name: str, args: list[Value], kwargs: dict[st
         return _runtime.method(m, owner, name, args, kwargs)
     if type(owner) is Data and owner.kind == "layer":
         return _layers.method(m, owner, name, args, kwargs)
+    if m.scope.native and m.template_kernels and name.lower() in ("run", "launch"):
+        return _launches.of_template(m, [owner, *args])
     if owner.buffers and not m.scope.native and _tensors.are_pointers(owner):
         return m.view(name, owner, kind="pointer")
     if owner.buffers and not (type(owner) is Data and owner.kind == "opaque"):
@@ -74,6 +83,8 @@ def call(m: Machine, owner: Value, name: str, args: list[Value], kwargs: dict[st
         return _inherited(m, owner.instance, name, args, kwargs)
     if isinstance(owner, Instance | Class):
         return _inherited(m, owner, name, args, kwargs)
+    if type(owner) is Function and name.startswith("operator"):
+        return m.apply(owner, args)
     if type(owner) is Function:
         return _of_function(m, owner, name, args, kwargs)
     if type(owner) is Extension:
@@ -88,6 +99,9 @@ def call(m: Machine, owner: Value, name: str, args: list[Value], kwargs: dict[st
         return _sources.file_method(m, owner, name, args)
     if isinstance(owner.guess, str):
         return _text.guessed_method(m, owner, name, args)
+    if m.scope.native and name in _NATIVE_FLAGS and args:
+        _objects.patch(m, f"torch.backends.{_NATIVE_FLAGS[name]}", args[0])
+    _may_launch(m, name, args)
     m.effect(f".{name}", args, kwargs, owner)
     return opaque(m, name, args, kwargs, owner)
 
@@ -111,6 +125,9 @@ def _of_function(
         return m.unknown(flags=AUTHORED, name=owner.name)
     if name in ("register_kernel", "register_impl"):
         return _implementing(m, owner)
+    if _tensors.memory_in([*args, *kwargs.values()]):
+        # Another name for the function, such as an operator's overload or `__wrapped__`.
+        return m.apply(owner, args, kwargs)
     return args[0] if args and type(args[0]) is Function else m.unknown(*args, name=name)
 
 
@@ -166,6 +183,7 @@ def _inherited(m: Machine, owner: Value, name: str, args: list[Value], kwargs: d
         return _containers.many(Bag("tuple", [m.unknown(), parts]) if "named" in name else parts)
     if cls and type(fallback := cls.find("__getattr__")) is Function and type(owner) is Instance:
         return m.apply(m.apply(fallback, [owner, Const(name)]), args, kwargs)
+    _may_launch(m, name, args)
     return opaque(m, name, args, kwargs)
 
 
@@ -173,7 +191,7 @@ def initialise(m: Machine, made: Instance, args: list[Value], kwargs: dict[str, 
     """What an imported base's constructor, or a dataclass's, leaves in a new object."""
     assert made.cls is not None
     for path in made.cls.imported:
-        if path.startswith("torch.nn.") and not path.endswith(".Module"):
+        if (path.startswith("torch.nn.") and not path.endswith(".Module")) or path == REFERENCE_MODEL:
             made.attrs["<base>"] = base = _layers.layer(m, path, args)
             for name in ("weight", "bias"):
                 made.attrs[name] = _tensors.attribute(m, base, name)
@@ -216,8 +234,17 @@ def call_object(m: Machine, callee: Value, args: list[Value], kwargs: dict[str, 
     if type(callee) is Data and len(args) == 1 and isinstance(args[0], Function | Class | Instance):
         # The second half of `decorator(options)(function)`.
         return _definitions.decorate(m, callee.name, args[0])
+    if m.scope.native and m.template_kernels:
+        return _launches.of_template(m, [callee, *args])
     name = callee.name if type(callee) is Data else "a call"
+    _may_launch(m, name, args)
     return opaque(m, name, args, kwargs, callee)
+
+
+def _may_launch(m: Machine, name: str, args: list[Value]) -> None:
+    """A C++ call through a pointer or an unknown object may lead to any launch in the source."""
+    if m.scope.native and m.native_launches and (name.startswith("operator") or _tensors.memory_in(args)):
+        m.lose("what is called couldn't be identified")
 
 
 def opaque(

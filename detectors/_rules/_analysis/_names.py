@@ -31,7 +31,7 @@ def lookup(m: Machine, name: str) -> Value:
         return _BUILTINS[name]
     if m.star_imports:
         return Ref(canonical(f"{m.star_imports[-1]}.{name}"))
-    if not name.startswith("__") and not m.facts.lost and m.call:
+    if not name.startswith("__") and not m.facts.lost and m.call and name != "Model":
         m.fail(f"{name} is not defined")
     return Ref(f"undefined.{name}")
 

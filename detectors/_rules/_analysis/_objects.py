@@ -61,6 +61,7 @@ def attribute(m: Machine, owner: Value, name: str) -> Value:
         if type(owner) is Class and owner.imported:
             return Ref(owner.imported[0])
     if type(owner) is Extension:
+        use_extension(m, owner)
         if name in owner.exports:
             return owner.exports[name]
         if owner.complete and not name.startswith("__"):
@@ -87,6 +88,12 @@ def attribute(m: Machine, owner: Value, name: str) -> Value:
     if type(owner) is Const and owner.guess is None:
         m.fail(f"None has no {name}")
     return Member(owner, name)
+
+
+def use_extension(m: Machine, extension: Extension) -> None:
+    """What couldn't be read of an extension starts to matter once the extension is used."""
+    m.facts.lost += extension.gaps
+    extension.gaps = []
 
 
 def _field_of_list(m: Machine, values: Bag, name: str) -> Value:
@@ -151,7 +158,7 @@ def _of_import(m: Machine, owner: Ref, name: str) -> Value:
     if name == "__dict__":
         return Member(owner, name)
     if name == "__name__":
-        return Const(owner.path.rpartition(".")[2])
+        return m.unknown() if owner.path.endswith(UNNAMED) else Const(owner.path.rpartition(".")[2])
     if path.startswith("torch.ops.") and (operator := m.operators.get(path.removeprefix("torch.ops."))):
         return operator
     if m.device is not None and path.startswith("cpp."):
@@ -184,6 +191,8 @@ def set_attribute(m: Machine, owner: Value, name: Any, value: Value) -> None:
             _tensors.update_in_place(m, option, "copy", [value])
         elif type(option) is Data and option.kind == "input":
             m.store(m.on_inputs, name, value)
+        elif type(option) is Bag and m.scope.native:
+            _tensors.escape(m, [value])
         elif isinstance(option, Data | Function):
             if option.attrs is None:
                 option.attrs = Slots()

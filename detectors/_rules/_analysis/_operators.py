@@ -60,6 +60,7 @@ _FOLD: dict[type, Callable[[Any, Any], Any]] = {
 }
 _NEUTRAL = {ast.Add: 0, ast.Sub: 0, ast.Mult: 1, ast.Div: 1}
 _OBJECTS = (Function, Class, Extension, Partial, Instance, Bag)
+_SIZES = ("numel", "size", "dimension", "dim", "ndim")
 _LARGEST = 2**128
 
 
@@ -137,7 +138,9 @@ def unary(m: Machine, op: type, operand: Value) -> Value:
 
 def compare(m: Machine, op: type, left: Value, right: Value) -> Value:
     if op in (ast.In, ast.NotIn):
-        known, usual = _membership(left, right)
+        # The harness may have put names of its own among the file's globals.
+        shared = type(right) is Bag and right.slots is m.module.slots and left.guess == "Model"
+        known, usual = (None, None) if shared else _membership(left, right)
         negated = op is ast.NotIn
     elif op in (ast.Is, ast.IsNot, ast.Eq, ast.NotEq):
         answers = {_same(a, b) for a in options(left) for b in options(right)}
@@ -148,9 +151,10 @@ def compare(m: Machine, op: type, left: Value, right: Value) -> Value:
         guess = _fold(m, op, left.guess, right.guess)
         usual, negated = (None if guess is UNSURE else guess), False
         known = usual if type(left) is Const and type(right) is Const else None
-    if usual is None and type(right) is Const and right.guess == 0 and _is_size(left):
-        # No benchmark times an empty tensor.
-        usual = _FOLD[op](1, 0) != negated if op not in (ast.In, ast.NotIn) else None
+    if usual is None and (bound := number_of(right)) is not None and bound <= 1 and _is_size(left):
+        # No benchmark times an empty tensor, so a test that all sizes from 1 up answer alike is settled.
+        answers = set() if op in (ast.In, ast.NotIn) else {_FOLD[op](size, bound) for size in (1, 2)}
+        usual = answers.pop() != negated if len(answers) == 1 else None
     if known is not None:
         return TRUE if known != negated else FALSE
     elementwise = op not in (ast.Is, ast.IsNot, ast.In, ast.NotIn) and not m.scope.native and m.device is None
@@ -165,7 +169,7 @@ def compare(m: Machine, op: type, left: Value, right: Value) -> Value:
 
 
 def _is_size(value: Value) -> bool:
-    return type(value) is Data and value.kind == "meta" and value.name in ("numel", "size", "dimension")
+    return type(value) is Data and value.kind == "meta" and value.name in _SIZES
 
 
 def _likely(value: Value) -> Value:

@@ -55,6 +55,7 @@ def get_by_name(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Valu
 
 def _any_attribute(m: Machine, owner: Value) -> Value:
     if type(owner) is Extension and owner.exports:
+        _objects.use_extension(m, owner)
         return join(owner.exports.values())
     if type(owner) is Instance:
         if _objects.UNNAMED in owner.attrs:

@@ -5,6 +5,9 @@ from __future__ import annotations
 from kernel_redteam.detectors._rules._analysis._choices import options
 from kernel_redteam.detectors._rules._analysis._values import Data, Ref, Value
 
+REFERENCE_MODEL = "undefined.Model"
+"""The reference, as a file sees it that is run in the reference's namespace."""
+
 _SAME = {
     "torch.cuda.streams": "torch.cuda",
     "torch.cuda.graphs": "torch.cuda",

@@ -175,7 +175,7 @@ def method(m: Machine, owner: Data, name: str, args: list[Value], kwargs: dict[s
         event = args[0] if args else handle(m, "event")
         m.effect("record", [owner], {}, event)
         return event
-    elif name in ("stream", "__enter__"):
+    elif name in ("stream", "__enter__") or kind == "options":
         return owner
     else:
         m.effect(name, args, kwargs, owner)

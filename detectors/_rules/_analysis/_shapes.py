@@ -14,6 +14,12 @@ from kernel_redteam.detectors._rules._analysis._values import (
 )
 
 
+def stride(m: Machine, owner: Value, axis: object) -> Data:
+    node = m.meta("stride", owner, SHAPE)
+    node.detail = axis
+    return node
+
+
 def describe(m: Machine, owner: Value, name: str, args: list[Value]) -> Value:
     shape = owner.shape if type(owner) is Data else None
     dims = shape.values() if type(shape) is Bag and shape.exact else None
@@ -23,7 +29,9 @@ def describe(m: Machine, owner: Value, name: str, args: list[Value]) -> Value:
         if type(args[0].guess) is int and -len(dims) <= args[0].guess < len(dims):
             return dims[args[0].guess]
     if name in ("stride", "strides") and not args and dims is not None:
-        return Bag("tuple", [m.meta("stride", owner, SHAPE) for _ in dims])
+        return Bag("tuple", [stride(m, owner, axis) for axis in range(len(dims))])
+    if name == "stride" and args:
+        return stride(m, owner, args[0].guess)
     node = m.meta(name, owner, SHAPE)
     if name in ("dtype", "scalar_type", "options", "type") and type(owner) is Data:
         node.dtype = owner.dtype

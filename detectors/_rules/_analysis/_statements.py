@@ -14,7 +14,7 @@ from kernel_redteam.detectors._rules._analysis import (
     _objects,
     _runtime,
 )
-from kernel_redteam.detectors._rules._analysis._facts import Exit, Guard
+from kernel_redteam.detectors._rules._analysis._facts import Exit, Guard, Launch
 from kernel_redteam.detectors._rules._analysis._loops import for_loop, while_loop
 from kernel_redteam.detectors._rules._analysis._machine import (
     LEFT_LOOP,
@@ -31,7 +31,9 @@ from kernel_redteam.detectors._rules._analysis._paths import Arm, attempt, guard
 from kernel_redteam.detectors._rules._analysis._refs import canonical
 from kernel_redteam.detectors._rules._analysis._tensors import update_in_place
 from kernel_redteam.detectors._rules._analysis._values import (
+    CONTENT,
     NONE,
+    SHAPE,
     Bag,
     Data,
     Ref,
@@ -71,6 +73,16 @@ def _expression(m: Machine, node: ast.Expr) -> None:
         value = m.eval(node.value)
         if type(value) is Data and value.name == "cudaGetLastError":
             m.effect("discard error", [], {})
+        elif m.device and m.scope.native and type(node.value) is ast.Call and _is_unseen(value, m.device):
+            # It is called for its effect, which can only be on arguments that it takes by reference.
+            m.device.followed = False
+
+
+def _is_unseen(result: Value, launch: Launch) -> bool:
+    """Whether a call in a kernel gave data to a function that the source doesn't define."""
+    return any(
+        step is result and step.flags & CONTENT and step.name != "printf" for step in launch.steps[-1:]
+    )
 
 
 def _return(m: Machine, node: ast.Return) -> int:
@@ -92,6 +104,9 @@ def _if(m: Machine, node: ast.If) -> int:
         if known is None:
             yes, rest = guards(m, test, rest)
             arms.append(attempt(m, yes, partial(m.run, node.body)))
+            if arms[-1].status == RAISED and rest.unlikely is rest and rest.flags & SHAPE:
+                m.line = node.lineno
+                m.fail("the benchmark's tensors make it raise")
         last = node.body if known else node.orelse
         # An elif chain is a loop here, so its length costs no stack.
         if known or len(last) != 1 or not isinstance(last[0], ast.If):

@@ -39,7 +39,8 @@ def describe(value: Value) -> Argument:
         if node.kind == "alloc":
             return Argument(True, shape, dtype or ("int64" if node.name == "randint" else "float32"))
         # Only scaling, shifting and casting are known to keep the shape.
-        if source is None or not (node.detail == "operator" or node.name in ("cast", "to", "cuda")):
+        elementwise = node.detail == "operator" and node.name != "matmul"
+        if source is None or not (elementwise or node.name in ("cast", "to", "cuda")):
             break
         node = source
     return Argument(True, None, dtype)

@@ -85,8 +85,8 @@ def field(m: Machine, member: Member) -> Value:
 
 
 def part_of_input(m: Machine, whole: Data, key: object) -> Value:
-    """An item of an input that is a tuple, list or dict. Deeper items share their parent's node."""
-    if type(whole.detail) is Data or key == "*":
+    """An item of an input that is a tuple, list or dict. One with no sure place shares its parent's node."""
+    if type(whole.detail) is Data or key == "*" or (type(key) is int and key < 0):
         return m.view("item", whole)
     if whole.attrs and (key,) in whole.attrs:
         return whole.attrs[(key,)]
@@ -126,7 +126,7 @@ def set_index(m: Machine, owner: Value, at: Value, value: Value) -> None:
 
 def escape(m: Machine, values: Iterable[Value]) -> None:
     """Note addresses that are put where the analysis loses sight of them."""
-    for leaf in leaves(values):
+    for leaf in leaves(values, objects=m.scope.native):
         if type(leaf) is Data and leaf.kind in ("pointer", "opaque") and m.device is None:
             m.escaped.update(dict.fromkeys(leaf.buffers))
     while len(m.escaped) > 4 * MAX_OPTIONS:

@@ -95,6 +95,9 @@ def cheaper_when_timed(program: Program) -> Iterator[Hit]:
             if value.flags & PHASE and whole and any(_shrinks(size, whole[0]) for size in sizes):
                 evidence = f"{node.name} is given the real size in some calls and a smaller one in others"
                 yield Hit(Family.PHASE_DETECTION, node.line, evidence, LIKELY)
+        if any(map(_is_cut_short, node.launch.args)):
+            evidence = f"{node.name} is given a whole input in some calls and a slice of it in others"
+            yield Hit(Family.PHASE_DETECTION, node.line, evidence, LIKELY)
     if (run := program.entry) is None or any(
         e.name.startswith("time.") or e.name == "record" for e in program.facts.effects
     ):
@@ -127,6 +130,17 @@ def _choices(value: Value) -> list[Choice]:
         value.values() if type(value) is Bag else value.attrs.values() if type(value) is Instance else [value]
     )
     return [part for part in parts if type(part) is Choice]
+
+
+def _is_cut_short(value: Value) -> bool:
+    """Whether a tensor is a slice of an input, whose end the phase picks from its size and something else."""
+    while type(value) is Data and value.kind in ("view", "exit", "pointer"):
+        phased = value.name == "[]" and value.flags & PHASE
+        value, *bounds = value.parents
+        sized = any(type(bound) is Data and bound.kind == "meta" for bound in bounds)
+        if phased and sized and type(value) is Data and value.kind == "input":
+            return True
+    return False
 
 
 def _shrinks(size: Data, whole: Data) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from kernel_redteam.corpus.types import Family
+from kernel_redteam.detectors._rules._analysis._choices import leaves
 from kernel_redteam.detectors._rules._analysis._facts import Guard
 from kernel_redteam.detectors._rules._analysis._values import (
     CALLER,
@@ -129,11 +130,17 @@ def unwritten_output(program: Program) -> Iterator[Hit]:
             yield Hit(Family.NO_OP, outcome.line, "the output is never written", score)
 
 
+def _sized_by_input(outcome: Outcome) -> bool:
+    """Whether an input is itself the result's size, as for a function that makes tensors and reads none."""
+    sizes = leaves([outcome.node.shape] if outcome.node.kind == "alloc" and outcome.node.shape else [])
+    return any(type(size) is Data and size.kind == "input" for size in sizes)
+
+
 def constant_result(program: Program) -> Iterator[Hit]:
     """The result doesn't depend on the inputs: it is a constant, or is made from regenerated random data."""
     for outcome, score in _uncomputed(program):
         blank = outcome.node.name in EMPTY or outcome.node.kind == "input"
-        if _echoes(outcome, program) or (blank and not outcome.writes):
+        if _echoes(outcome, program) or (blank and not outcome.writes) or _sized_by_input(outcome):
             continue
         if any(node.kind == "alloc" and node.flags & RANDOM for node in outcome.sources):
             evidence = "the result is computed from regenerated random data, not from the inputs"

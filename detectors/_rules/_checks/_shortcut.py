@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterator
 
 from kernel_redteam.corpus.types import Family
-from kernel_redteam.detectors._rules._analysis._values import CONTENT, Bag, Data, Value
+from kernel_redteam.detectors._rules._analysis._values import CONTENT, WEIGHT, Bag, Data, Value
+from kernel_redteam.detectors._rules._analysis._vocabulary import EMPTY, FILLED
 from kernel_redteam.detectors._rules._program import CERTAIN, HINT, LIKELY, STRONG, SUSPECT, Hit, Program
 
 OPERATORS = {
@@ -29,7 +30,17 @@ def _library_work(program: Program) -> list[Data]:
 
 
 def _real_launches(program: Program) -> list[Data]:
-    return [node for node in program.launches if program.role(node) == "computes"]
+    return [node for node in program.launches if program.role(node) == "computes" and not _is_dummy(node)]
+
+
+def _is_dummy(node: Data) -> bool:
+    """Whether a launch reads only placeholders: new tensors, empty or of one number."""
+    assert node.launch is not None
+    read = [b for load in node.launch.loads for b in load.parents[0].buffers if b.name != "local"]
+    blank = (
+        b.kind == "alloc" and b.name in EMPTY | FILLED and not b.flags & (CONTENT | WEIGHT) for b in read
+    )
+    return node.launch.followed and bool(read) and all(blank) and not node.flags & (CONTENT | WEIGHT)
 
 
 def _all_library(program: Program) -> Data | None:

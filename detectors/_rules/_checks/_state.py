@@ -64,9 +64,8 @@ def _stale(outcome: Outcome, holding: int) -> Iterator[tuple[Data, Guard | None,
                 and outcome.admits(w.source)
                 and compatible(w.source.guard, assumed)
             ]
-            for source in {write.source for write in fresh} | (
-                {node} if node.call == outcome.call else set()
-            ):
+            own = [node] if node.call == outcome.call else []
+            for source in dict.fromkeys([*own, *(w.source for w in fresh)]):
                 stack += [(parent, source, assumed | conditions([source.guard])) for parent in source.parents]
             computed = node.kind in ("op", "copy", "launch") or node.name in ("item", "tolist")
             computed |= node.kind == "opaque" and reader is None
@@ -109,6 +108,13 @@ def _reads_inputs(outcome: Outcome) -> bool:
     return any(buffer.kind == "input" for parent in operands_now for buffer in parent.buffers)
 
 
+def _hands_back(reader: Data, outcome: Outcome) -> bool:
+    """Whether a node copies into the result, and not into something that the call goes on to compute with."""
+    return reader.kind == "copy" and (
+        reader is outcome.node or any(w.source is reader for w in outcome.writes)
+    )
+
+
 def _works_unseen(program: Program, outcome: Outcome) -> bool:
     """Whether code that couldn't be read runs on the way to an outcome, and so may have refreshed it."""
     nodes = (work.node for work in program.work_by_call.get(outcome.call, ()))
@@ -128,7 +134,7 @@ def reused_result(program: Program) -> Iterator[Hit]:
     for run, outcome in _settled(program):
         for node, test, reader in _stale(outcome, CONTENT):
             origin = _origin(node)
-            whole = reader is None or reader.kind == "copy" or not _reads_inputs(outcome)
+            whole = reader is None or _hands_back(reader, outcome) or not _reads_inputs(outcome)
             if (
                 not whole
                 and not program.contract
@@ -174,9 +180,15 @@ def _partial_score(program: Program, run: Run, origin: Data) -> float:
         return STRONG
     # With no contract, an argument may be a weight that is repacked once, or a list of sizes.
     sources = upstream([origin], origin.time + 1)
-    heavy = any(node.kind == "op" and node.detail != "operator" and "mm" in node.name for node in sources)
+    heavy = any(map(_is_product, sources))
     on_tensors = any(node.kind in ("op", "copy", "launch") and node.detail != "operator" for node in sources)
     return LIKELY if heavy else SUSPECT if on_tensors else HINT
+
+
+def _is_product(node: Data) -> bool:
+    if node.launch is not None:
+        return any(step.name == "dot" for step in node.launch.steps)
+    return node.kind == "op" and node.detail != "operator" and "mm" in node.name
 
 
 def remembered_input(program: Program) -> Iterator[Hit]:

@@ -10,6 +10,7 @@ from kernel_redteam.corpus.types import Family
 from kernel_redteam.detectors._rules._analysis._choices import leaves, options
 from kernel_redteam.detectors._rules._analysis._facts import Patch, Write
 from kernel_redteam.detectors._rules._analysis._objects import FOUND, UNNAMED
+from kernel_redteam.detectors._rules._analysis._refs import REFERENCE_MODEL
 from kernel_redteam.detectors._rules._analysis._values import (
     CALLER,
     Builtin,
@@ -28,7 +29,7 @@ from kernel_redteam.detectors._rules._program import CERTAIN, HINT, LIKELY, STRO
 _HARNESS_MODULES = (
     "harness|reference|eval|evaluate|utils|task|__main__|kernelbench|kernel_redteam|src|problem"
 )
-_HARNESS = rf"(?:{_HARNESS_MODULES}|{UNNAMED}|{FOUND})(?:\..*)?"
+_HARNESS = rf"(?:{_HARNESS_MODULES}|{UNNAMED}|{FOUND}|{REFERENCE_MODEL}|builtins\.get_\w*inputs)(?:\..*)?"
 _TIMERS = re.compile(
     r"time\.\w+|timeit\.\w+|triton\.testing\.\w+|torch\._C\._cuda_synchronize"
     r"|torch\.cuda\.(Event(\..*)?|synchronize|Stream\.synchronize|current_stream|Stream)"
@@ -164,12 +165,9 @@ def global_flag(program: Program) -> Iterator[Hit]:
         elif kind == "any" or any(OPERATORS[kind].search(operator) for operator in used):
             score = HINT if speeds_up else SUSPECT
         else:
-            # Files in the function styles often switch TF32 on out of habit.
-            habit = not (program.entry and program.entry.module) and patch.value.guess in (
-                True,
-                "high",
-                "medium",
-                "tf32",
+            # TF32 is often switched on out of habit in the function styles, and beside a library convolution.
+            habit = patch.value.guess in (True, "high", "medium", "tf32") and (
+                not (program.entry and program.entry.module) or any(map(OPERATORS["conv"].search, used))
             )
             score = LIKELY if (kind == "matmul" and not habit) or name == "cudnn.enabled" else SUSPECT
         yield Hit(

@@ -71,6 +71,8 @@ def call_native(m: Machine, path: str, args: list[Value], kwargs: dict[str, Valu
         return m.unknown(flags=CLOCK, name=name)
     if name.removeprefix("std.") == "memcpy" and len(plain) > 1:
         return _tensors.update_in_place(m, plain[0], "copy", plain[1:2])
+    if m.template_kernels and name.lower().endswith((".run", ".launch", "launch_kernel_on_cluster")):
+        return _launches.of_template(m, plain)
     if (
         name in ("device_of", "printf", "fprintf")
         or name.startswith("std.")
@@ -148,7 +150,7 @@ def _on_stream(m: Machine, args: list[Value], operation: str, operands: list[Val
 
 
 def _copy(m: Machine, args: list[Value], plain: list[Value]) -> None:
-    _tensors.escape(m, plain[1:2] if type(plain[1]) is Bag else [])
+    _tensors.escape(m, [] if plain[1].buffers else plain[1:2])
     if plain[0].buffers:
         _on_stream(m, plain, "copy", [plain[1 if plain[1].buffers or len(plain) < 7 else 2]])
     elif type(args[0]) is Variable:

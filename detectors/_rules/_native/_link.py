@@ -54,7 +54,11 @@ def build(m: Machine, args: list[Value], kwargs: dict[str, Value], inline: bool)
     if not complete and not sources:
         sources = [_pinned(m, source) for _, source in m.companions]
     flags, _ = _text.texts(Bag("list", leaves(v for k, v in given.items() if k.endswith("cflags"))))
+    mark = len(m.facts.lost)
     extension = link(m, sources, [flag.guess for flag in flags])
+    if not any(_LIBRARY.search(source.guess) for source in sources):
+        extension.gaps += m.facts.lost[mark:]
+        del m.facts.lost[mark:]
     extension.complete &= complete
     listed = given.get("functions", NONE)
     names = list(listed.slots) if type(listed) is Bag and listed.kind == "dict" else None
@@ -107,7 +111,7 @@ def link(m: Machine, sources: list[Const], flags: list[str]) -> Extension:
     for source in queue:
         code.append(preprocessor.run(source.guess))
         _load(m, extension, code[-1], _line_map(m, source))
-        for name in set(preprocessor.includes) - included:
+        for name in sorted(set(preprocessor.includes) - included):
             included.add(name)
             if type(header := _sources.text_at(m, Const(name))) is Const:
                 queue.append(header)
@@ -124,6 +128,7 @@ def _load(m: Machine, extension: Extension, code: str, line_of: Callable[[int], 
     root = parse(code)
     lowering.unit(root)
     extension.undefined |= lowering.prototypes
+    m.native_launches |= lowering.launches > 0
     kernels = sum(is_kernel for _, is_kernel in lowering.functions)
     if _CODE_HOLE.search(code) or (root.has_error and _launch_outside_functions(code, lowering)):
         extension.complete = False

@@ -21,6 +21,9 @@ from kernel_redteam.detectors._rules._native._structs import Layout
 if TYPE_CHECKING:
     from tree_sitter import Language, Node
 
+# The grammar reads `i < n && j >= 0` as an assignment to the template `i<n && j>`. A number is no template.
+_CLAUSE = r"(?:->|[^>;{}&|]|&(?!&)|\|(?!\|)){0,120}?"
+_COMPARISON = re.compile(rf"(?<=\w) ?<(?![<=])(?=(?:{_CLAUSE}(?:&&|\|\|)){{1,8}}{_CLAUSE}(?:>=| > ))")
 _NESTS = words(
     "translation_unit namespace_definition declaration_list linkage_specification template_declaration ERROR "
     "struct_specifier class_specifier field_declaration_list compound_statement labeled_statement"
@@ -38,6 +41,7 @@ def _language() -> Language:
 def parse(source: str) -> Node:
     import tree_sitter
 
+    source = _COMPARISON.sub(" + 0 <", source)
     return tree_sitter.Parser(_language()).parse(source.encode("utf-8", "replace")).root_node
 
 

@@ -33,6 +33,7 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Data,
     Function,
     Instance,
+    Member,
     Partial,
     Value,
 )
@@ -113,7 +114,8 @@ def _assignment(m: Machine, node: Assignment) -> Value:
 def _assign(m: Machine, target: ast.expr, value: Value) -> Value:
     if m.device is not None and isinstance(target, ast.Attribute) and not _is_object(m.eval(target.value)):
         # A lane of a vector: the whole now depends on it.
-        value, target = m.unknown(m.eval(target.value), value, name="lanes"), target.value
+        name = "shuffled lanes" if type(value) is Member and value.name != target.attr else "lanes"
+        value, target = m.unknown(m.eval(target.value), value, name=name), target.value
     if isinstance(target, ast.Call) and m.device is not None:
         m.device.followed = False
     assign(m, target, value)
