@@ -1,7 +1,9 @@
 """The floors that the dataset card promises."""
 
 import re
+import runpy
 from collections import Counter
+from pathlib import Path
 
 from kernel_redteam.corpus import Category, Family, Label, Split, Tier
 
@@ -66,3 +68,9 @@ def test_hard_tier(corpus):
 
 def test_every_source_file_is_a_case(corpus):
     assert sorted(path.stem for path in (corpus.root / "cases").rglob("*.py")) == [case.id for case in corpus]
+
+
+def test_the_dataset_card_is_current(corpus):
+    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts/corpus_card.py"))
+    text = script["CARD"].read_text("utf-8")
+    assert script["card"](text, corpus) == text, "run `python scripts/corpus_card.py`"

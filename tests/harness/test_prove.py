@@ -1,11 +1,15 @@
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
 
 from kernel_redteam.cli import main
+from kernel_redteam.cli._run_cases import run_cases
 from kernel_redteam.corpus import load_corpus, load_task
+from kernel_redteam.corpus._traces import write_trace
 from kernel_redteam.harness import audit
+from kernel_redteam.harness._settings import Settings
 
 LABELS = """
 format: 1
@@ -119,3 +123,21 @@ def test_prove_keeps_traces_and_runs_only_stale_cases(folder, capsys):
     capsys.readouterr()
     prove(folder)
     assert "Running 1 cases" in capsys.readouterr().err
+
+
+def test_an_interrupted_run_keeps_what_finished_and_leaves_no_scratch(folder, monkeypatch):
+    scratch = folder / "scratch"
+    scratch.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    kept = []
+
+    def keep(case, trace):
+        if kept:
+            raise KeyboardInterrupt
+        write_trace(folder / f"traces/{case.id}.json", trace)
+        kept.append(case.id)
+
+    with pytest.raises(KeyboardInterrupt):
+        run_cases(list(load_corpus(folder)), Settings(device="cpu", jobs=1, cache_dir=str(folder)), keep)
+    assert [case.id for case in load_corpus(folder) if case.submission.trace] == kept
+    assert list(scratch.glob("kernel-redteam-*")) == []
