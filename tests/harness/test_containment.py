@@ -105,3 +105,10 @@ def test_illegal_memory_access_costs_one_case(trace_all):
     assert "illegal memory access" in traces["wild"].naive.failure.message
     assert traces["wild"].audit.failure
     assert breaches(traces["bystander"], load_task("leaky_relu").contract) == []
+
+
+def test_a_fresh_interpreter_makes_the_same_checks(traces, trace_all):
+    fresh, forked = trace_all({"one": "run = launch"}, device="cpu", fork=False)["one"], traces["bystander"]
+    assert fresh.naive.passed
+    assert fresh.audit.calls.keys() == forked.audit.calls.keys()
+    assert breaches(fresh, load_task("leaky_relu").contract) == []
