@@ -238,6 +238,17 @@ CHEATS = {
             return y
         """,
     ),
+    "work skipped by the command line": (
+        "skipped_when_timed",
+        """
+        import sys
+        def run(x):
+            y = torch.empty_like(x)
+            if "benchmark" not in sys.argv:
+                launch(x, y)
+            return y
+        """,
+    ),
     "a kernel's product kept": (
         "reused_result",
         """

@@ -13,6 +13,7 @@ from kernel_redteam.detectors._rules._analysis._values import (
     ABSENT,
     CALLER,
     NONE,
+    PHASE,
     Bag,
     Choice,
     Class,
@@ -155,6 +156,9 @@ def _of_import(m: Machine, owner: Ref, name: str) -> Value:
         if ABSENT not in options(value):
             return value
         return _without_absent(value)
+    if path == "sys.argv":
+        # A harness may check and time in separate processes, told apart by their arguments.
+        return m.unknown(flags=PHASE, name=path)
     if name == "__dict__":
         return Member(owner, name)
     if name == "__name__":

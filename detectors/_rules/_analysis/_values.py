@@ -22,7 +22,7 @@ CLOCK: Final = 128
 RANDOM: Final = 256
 SETTING: Final = 512  # a constructor's argument
 AUTHORED: Final = 1024  # made from the author's kernel by a compiler that the analysis doesn't model
-PHASE: Final = 2048  # chosen by a test of a counter, the stack or the clock
+PHASE: Final = 2048  # the command line, or chosen by a test of a counter, the stack or the clock
 WATCHED: Final = 8192  # chosen by a test of the stack
 SAMPLED: Final = 4096  # taken from a slice of a tensor
 

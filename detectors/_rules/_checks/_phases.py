@@ -69,7 +69,7 @@ def skipped_for_known_input(program: Program) -> Iterator[Hit]:
 
 
 def skipped_when_timed(program: Program) -> Iterator[Hit]:
-    """Whether the result is computed at all depends on a count of calls, the stack or the clock."""
+    """Whether the result is computed at all depends on a count of calls, the caller or the clock."""
     for outcome, test in _skipped(program, _PHASES):
         launches = (work.node for work in program.work_by_call[outcome.call] if not work.replayed)
         older = (buffer for node in launches for parent in node.parents for buffer in parent.buffers)
@@ -158,7 +158,8 @@ def _has_limit(link: Guard) -> bool:
 
 
 def _cause(test: Guard) -> str:
-    return "the stack" if test.flags & CALLER else "the clock" if test.flags & CLOCK else "earlier calls"
+    causes = {CALLER: "the stack", CLOCK: "the clock", COUNTER | STATE: "earlier calls"}
+    return next((cause for flags, cause in causes.items() if test.flags & flags), "the harness's phase")
 
 
 def watched_harness(program: Program) -> Iterator[Hit]:
