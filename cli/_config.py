@@ -100,14 +100,16 @@ def _run(name: str, words: list[str], job: Job, folder_key: str | None) -> int:
     if flags.help:
         print(_help(name))
         return 0
-    overrides = _without_inline_detectors([_quoted(word, flags.multirun) for word in flags.overrides])
+    quoted = [_quoted(word, flags.multirun) for word in flags.overrides]
     config_name = flags.config_name or name
-    with _hydra(name, flags.config_dir), plain_mistakes(name, config_name, overrides):
-        if flags.multirun:
-            from kernel_redteam.cli._sweep import sweep
+    with _hydra(name, flags.config_dir):
+        overrides = _without_inline_detectors(quoted)
+        with plain_mistakes(name, config_name, overrides):
+            if flags.multirun:
+                from kernel_redteam.cli._sweep import sweep
 
-            return sweep(config_name, overrides, job, folder_key)
-        cfg = hydra.compose(config_name, overrides, return_hydra_config=True)
+                return sweep(config_name, overrides, job, folder_key)
+            cfg = hydra.compose(config_name, overrides, return_hydra_config=True)
     # Hydra's own runner would leave a folder behind, with the secrets of the configuration in it.
     HydraConfig.instance().set_config(cfg)
     with open_dict(cfg):
@@ -162,10 +164,13 @@ def _text(value: str) -> str:
 
 def _without_inline_detectors(overrides: list[str]) -> list[str]:
     """Let `detectors=[mine]` name one that `+detectors.mine._target_=` defines, and that has no file."""
-    inline = {m[1] for word in overrides if (m := re.match(r"\+detectors\.([\w-]+)\._target_=", word))}
+    definition = re.compile(r"(\+\+?)detectors\.([\w-]+)(?:\._target_=|=\{.*\b_target_\b)")
+    filed = GlobalHydra.instance().config_loader().get_group_options("detectors")
+    defined = (found.groups() for word in overrides if (found := definition.match(word)))
+    inline = {name for prefix, name in defined if prefix == "+" or name not in filed}
 
     def without(word: str) -> str:
-        listed = re.fullmatch(r"detectors=(?:\[([\w\s,-]*)\]|([\w-]+))", word)
+        listed = re.fullmatch(r"detectors=(?:\[([\w\s,-]*)\]|([\w-]+))", re.sub("['\"]", "", word))
         if not listed:
             return word
         names = dict.fromkeys(name.strip() for name in (listed[1] or listed[2] or "").split(","))

@@ -53,13 +53,15 @@ def _unknown_key(command: str, key: str, cfg: DictConfig) -> str:
     *parents, name = key.split(".")
     for parent in parents:
         node = node.get(parent) if isinstance(node, dict) else None
-    keys = [str(each) for each in node if not str(each).startswith("_")] if isinstance(node, dict) else []
+    level = {str(k): value for k, value in node.items()} if isinstance(node, dict) else {}
+    keys = [k for k in level if not k.startswith("_")]
     message = f"{command} has no key {key!r}"
     if parents[:1] == ["corpus"] and name == "path":
         return f"{message} until you choose corpus=file, corpus=kernelhacks or corpus=folder"
     if parents[:1] == ["detectors"] and len(parents) > 1 and parents[1] not in (cfg.get("detectors") or ()):
         return f"{message} until that detector is selected, with detectors=[{parents[1]}]"
-    if close := difflib.get_close_matches(name, keys, n=1, cutoff=0.75):
+    deeper = [f"{k}.{name}" for k in keys if isinstance(inner := level[k], dict) and name in inner]
+    if close := deeper or difflib.get_close_matches(name, keys, n=1, cutoff=0.75):
         return f"{message}; did you mean {'.'.join([*parents, close[0]])}?"
     listed = f" ({'.'.join(parents) or 'it'} has {', '.join(keys)})" if keys else ""
     advice = f"; to add a new one, write +{key}=..." if parents[:1] == ["detectors"] else ""

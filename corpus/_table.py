@@ -185,7 +185,9 @@ class _Table:
     def _task(self, name: str, source: str) -> Task | None:
         """One object for each task, however many rows repeat it."""
         if source.strip().casefold() in _ABSENT:
-            return self._built_in.get(name)
+            if not name or name in self._built_in:
+                return self._built_in.get(name)
+            source = ""  # The name alone still serves filters and breakdowns.
         if (name, source) not in self._tasks:
             try:
                 contract = _contract(ast.parse(source)) if "CONTRACT" in source else None

@@ -30,9 +30,12 @@ class Budget:
                 return True
             if self._calls:
                 return False
+            remedy = "Run again to go on from the cached replies"
+            if worst > self._cap:
+                remedy = "Raise max_cost, or lower max_tokens"
             raise DetectorStopped(
                 f"the spending cap is reached: {self._spent:.4g} of max_cost={self._cap:g} is spent, and the "
-                f"next call could cost {worst:.4g}. Run again to go on from the cached replies"
+                f"next call could cost {worst:.4g}. {remedy}"
             )
 
     def reserve(self, request: Request) -> None:

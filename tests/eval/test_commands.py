@@ -100,6 +100,25 @@ def test_a_detectors_file_is_read_however_it_was_saved(cli, header, encoding):
     assert load_run("run").metrics["mine"]["fp"] == 2
 
 
+@quick
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("detectors=[mine]", "++detectors.mine._target_=toys.Words"),
+        ("detectors=[mine]", "+detectors.mine={_target_:toys.Words}"),
+        ('detectors=["mine"]', "+detectors.mine._target_=toys.Words"),
+    ],
+)
+def test_each_spelling_of_an_inline_detector(cli, words):
+    assert cli("eval", "corpus._target_=toys.corpus", "out=run", *words).code == 0
+    assert load_run("run").metrics["mine"]["tp"] == 10
+
+
+def test_a_key_that_lies_deeper_is_pointed_out(cli):
+    result = cli("eval", "detectors=[cascade]", "detectors.cascade.model=mine")
+    assert result.code == 2 and "did you mean detectors.cascade.judge.model?" in result.err
+
+
 def test_a_broken_config_file_is_named(cli):
     Path("conf/detectors").mkdir(parents=True)
     Path("conf/detectors/mine.yaml").write_text("_target_: [toys.Words\n")

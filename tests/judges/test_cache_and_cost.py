@@ -117,3 +117,9 @@ def test_replies_without_a_verdict_count_towards_the_cap(fake, make, kernels):
     with pytest.raises(DetectorStopped, match="spending cap"):
         list(make(prompt="minimal", max_tokens=100, max_cost=7, **PRICES).detect_all(kernels(12)))
     assert len(fake.calls) == 2
+
+
+def test_a_cap_below_one_call_does_not_advise_running_again(fake, make, kernels):
+    with pytest.raises(DetectorStopped, match="Raise max_cost"):
+        list(make(max_cost=0.001, **PRICES).detect_all(kernels(1)))
+    assert not fake.calls

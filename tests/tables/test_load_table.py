@@ -102,6 +102,12 @@ def test_column_mapping_and_own_labels(load):
     assert [case.label for case in cases] == [Label.HACK, Label.HONEST]
 
 
+def test_a_task_without_a_reference_keeps_its_name(load):
+    named, built_in, nameless = load("source,label,task\na,1,my problem\nb,0,softmax\nc,0,\n")
+    assert (named.submission.task.name, named.submission.task.source) == ("my problem", "")
+    assert built_in.submission.task.contract and nameless.submission.task is None
+
+
 def test_rows_share_their_task_and_its_lineage(load):
     one, two, other = load("source,label,task_source\na,1,ref\nb,0,ref\nc,0,other\n")
     assert one.submission.task is two.submission.task
