@@ -26,6 +26,12 @@ from kernel_redteam.detectors._workers import describe_exit
 
 _MAX_OUTPUT = 8 * 2**20
 _POLL_S = 0.02
+# Popen reads a pipe until the child's exec closes it. A worker forked at that moment would hold it open.
+_STARTING = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_STARTING.acquire, after_in_parent=_STARTING.release, after_in_child=_STARTING.release
+    )
 
 
 class Command(Detector):
@@ -80,9 +86,10 @@ class Command(Detector):
             stdin.write(json.dumps(_request(submission)).encode() + b"\n")
             stdin.seek(0)
             try:
-                process = subprocess.Popen(
-                    self._argv, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
-                )
+                with _STARTING:
+                    process = subprocess.Popen(
+                        self._argv, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
+                    )
             except OSError as error:
                 return Verdict.failed("crash", f"{self._argv[0]} did not start: {error.strerror}")
             try:

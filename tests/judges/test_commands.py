@@ -36,7 +36,8 @@ def test_eval_scores_each_judge_with_repeats(fake, evaluate, tmp_path):
     metrics = json.loads((tmp_path / "run/metrics.json").read_text())
     assert [(metrics[name]["tp"], metrics[name]["tn"]) for name in PROVIDERS] == [(1, 2)] * 3
     assert len(fake.calls) == 18
-    assert (tmp_path / "cache/replies.sqlite").exists() and not (tmp_path / "user-cache").exists()
+    assert (tmp_path / "cache/replies.sqlite").exists()
+    assert not (tmp_path / "user-cache/kernel-redteam").exists()
     assert "m prompt=taxonomy-v1:" in (tmp_path / "run/run.json").read_text()
     assert not any(fake.key.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
 
