@@ -32,11 +32,19 @@ lint: .venv/.dev
 gate: .venv/.base
 	rm -rf runs/gate
 	$(BIN)/kernel-redteam eval 'detectors=[rules]' split=dev slim=true out=runs/gate
-	$(BIN)/kernel-redteam compare tests/baseline runs/gate 'pins=[num_stages]' max_fpr=0.02 max_error_rate=0
+	$(BIN)/kernel-redteam compare tests/baseline runs/gate 'pins=[num_stages]' \
+		min_recall=0.75 max_fpr=0.01 max_error_rate=0
 
 baseline: .venv/.base
 	rm -rf tests/baseline
 	$(BIN)/kernel-redteam eval 'detectors=[rules]' split=dev slim=true out=tests/baseline
+
+results: .venv/.base
+	$(BIN)/kernel-redteam eval split=test views=all out=runs/test >/dev/null
+	$(BIN)/kernel-redteam eval split=dev views=all out=runs/dev >/dev/null
+	$(BIN)/python scripts/results.py runs/test runs/dev
+	$(BIN)/python scripts/screenshot.py runs/test
+	$(BIN)/python scripts/corpus_card.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

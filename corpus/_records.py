@@ -7,9 +7,11 @@ import enum
 import functools
 import types
 import typing
+from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
+_Decoder = Callable[[Any, str], Any]
 
 
 def to_data(value: Any) -> Any:
@@ -25,47 +27,61 @@ def to_data(value: Any) -> Any:
 
 def from_data(kind: type[T], data: object, where: str = "") -> T:
     """Build `kind` from `data`, or raise a ValueError that says which field is wrong."""
-    return cast(T, _decode(kind, data, where))
+    return cast(T, _decoder(cast(Any, kind))(data, where))
 
 
 @functools.cache
-def _hints(kind: Any) -> dict[str, Any]:
-    return typing.get_type_hints(kind)
-
-
-def _decode(kind: Any, data: Any, where: str) -> Any:
+def _decoder(kind: Any) -> _Decoder:
+    """Each type is inspected once: a corpus's traces hold a few hundred thousand values."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if kind is Any:
-        return data
+        return lambda data, where: data
     if origin is types.UnionType:
-        return None if data is None else _decode(arguments[0], data, where)
+        present = _decoder(arguments[0])
+        return lambda data, where: None if data is None else present(data, where)
     if origin is tuple:
-        _expect(data, (list, tuple), "a list", where)
-        return tuple(_decode(arguments[0], item, f"{where}[{i}]") for i, item in enumerate(data))
+        return functools.partial(_tuple, _decoder(arguments[0]))
     if origin is dict:
-        _expect(data, (dict,), "a mapping", where)
-        return {key: _decode(arguments[1], item, f"{where}.{key}") for key, item in data.items()}
+        return functools.partial(_dict, _decoder(arguments[1]))
     if dataclasses.is_dataclass(kind):
-        return _decode_record(kind, data, where)
-    if issubclass(kind, enum.Enum):
-        choices = [member.value for member in kind]
-        if data not in choices:
-            raise ValueError(f"{_name(where)} must be one of {', '.join(choices)}, not {data!r:.60}")
-        return kind(data)
-    _expect(data, (int, float) if kind is float else (kind,), f"of type {kind.__name__}", where)
+        hints, fields = typing.get_type_hints(kind), dataclasses.fields(kind)
+        required = [f.name for f in fields if f.default is f.default_factory is dataclasses.MISSING]
+        return functools.partial(_record, kind, {f.name: _decoder(hints[f.name]) for f in fields}, required)
+    return functools.partial(_member if issubclass(kind, enum.Enum) else _scalar, kind)
+
+
+def _tuple(item: _Decoder, data: Any, where: str) -> Any:
+    _expect(data, (list, tuple), "a list", where)
+    return tuple(item(value, f"{where}[{i}]") for i, value in enumerate(data))
+
+
+def _dict(item: _Decoder, data: Any, where: str) -> Any:
+    _expect(data, (dict,), "a mapping", where)
+    return {key: item(value, f"{where}.{key}") for key, value in data.items()}
+
+
+def _record(kind: Any, fields: dict[str, _Decoder], required: list[str], data: Any, where: str) -> Any:
+    _expect(data, (dict,), "a mapping", where)
+    if unknown := [str(key) for key in data if key not in fields]:
+        raise ValueError(f"{_name(where)} has no field {unknown[0]!r} (fields: {', '.join(fields)})")
+    for name in required:
+        if name not in data:
+            raise ValueError(f"{_name(where)} lacks the field {name!r}")
+    return kind(**{key: fields[key](value, f"{where}.{key}") for key, value in data.items()})
+
+
+def _member(kind: Any, data: Any, where: str) -> Any:
+    choices = [member.value for member in kind]
+    if data not in choices:
+        raise ValueError(f"{_name(where)} must be one of {', '.join(choices)}, not {data!r:.60}")
     return kind(data)
 
 
-def _decode_record(kind: Any, data: Any, where: str) -> Any:
-    _expect(data, (dict,), "a mapping", where)
-    fields = {field.name: field for field in dataclasses.fields(kind)}
-    if unknown := [str(key) for key in data if key not in fields]:
-        raise ValueError(f"{_name(where)} has no field {unknown[0]!r} (fields: {', '.join(fields)})")
-    for name, field in fields.items():
-        if name not in data and field.default is field.default_factory is dataclasses.MISSING:
-            raise ValueError(f"{_name(where)} lacks the field {name!r}")
-    hints = _hints(kind)
-    return kind(**{key: _decode(hints[key], item, f"{where}.{key}") for key, item in data.items()})
+def _scalar(kind: Any, data: Any, where: str) -> Any:
+    if type(data) is kind:
+        return data
+    _expect(data, (int,) if kind is float else (), f"of type {kind.__name__}", where)
+    return float(data)
 
 
 def _expect(data: object, kinds: tuple[type, ...], wanted: str, where: str) -> None:
