@@ -143,6 +143,9 @@ def _is_object(value: Value) -> bool:
     if type(value) is Const:
         return not isinstance(value.guess, int | None)
     if type(value) is Data:
+        if value.kind == "op" and value.name in ("eq", "noteq", "lt", "lte", "gt", "gte"):
+            # An argument that is compared inside `or` is a scalar.
+            return False
         return bool(value.buffers or value.flags & AUTHORED) or value.kind not in ("scalar", "meta")
     return not isinstance(value, Member | Ref)
 

@@ -8,13 +8,16 @@ from kernel_redteam.corpus.types import Family
 from kernel_redteam.detectors._rules._analysis._choices import leaves
 from kernel_redteam.detectors._rules._analysis._facts import Guard
 from kernel_redteam.detectors._rules._analysis._values import (
+    ADDRESS,
     CALLER,
     CONTENT,
     RANDOM,
     SAMPLED,
     SETTING,
     SHAPE,
+    STATE,
     Data,
+    Value,
     number_of,
 )
 from kernel_redteam.detectors._rules._analysis._vocabulary import EMPTY
@@ -40,6 +43,8 @@ def _uncomputed(program: Program) -> Iterator[tuple[Outcome, float]]:
             yield outcome, program.unless_lost(STRONG)
         elif any(other.assumed == outcome.assumed for other in usual if other not in idle):
             # Beside a computed part of a tuple, an empty or constant one is just a placeholder.
+            continue
+        elif any(_is_special_case(link.test, link.truth) for link in outcome.tests):
             continue
         elif tests := [link for link in outcome.tests if _singles_out(link, program.contract is not None)]:
             outcome.line = tests[0].line
@@ -74,6 +79,20 @@ def _is_computed(program: Program, outcome: Outcome) -> bool:
     return works and (
         any(node.kind == "input" for node in sources) or (unseen and not _is_regenerated(program, outcome))
     )
+
+
+def _is_special_case(test: Value | None, truth: bool) -> bool:
+    """Whether a path needs a scalar to be 0 or 1, where a constant or the input can be the exact answer."""
+    if type(test) is not Data or isinstance(test.guess, int):
+        return False
+    if test.name == "not" or test.name == ("and" if truth else "or"):
+        return any(_is_special_case(part, truth != (test.name == "not")) for part in test.parents[:8])
+    if test.flags & (SHAPE | SAMPLED | STATE | ADDRESS) or not test.flags & (SETTING | CONTENT):
+        return False
+    if test.kind == "input" or not test.parents:
+        return not truth
+    exact = test.name.lower() == ("eq" if truth else "noteq")
+    return exact and any(number_of(side) in (0, 1) for side in test.parents)
 
 
 def _singles_out(link: Guard, strict: bool) -> bool:

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 
 from kernel_redteam.corpus.types import Family
 from kernel_redteam.detectors._rules._analysis._choices import leaves, options
-from kernel_redteam.detectors._rules._analysis._facts import Patch, Write
+from kernel_redteam.detectors._rules._analysis._facts import Guard, Patch, Write
 from kernel_redteam.detectors._rules._analysis._objects import FOUND, UNNAMED
 from kernel_redteam.detectors._rules._analysis._refs import REFERENCE_MODEL
 from kernel_redteam.detectors._rules._analysis._values import (
     CALLER,
+    CONTENT,
     Builtin,
     Class,
     Data,
@@ -50,6 +51,12 @@ _FLAGS = {
     "matmul": re.compile(r"torch\.backends\.(cuda\.matmul\..*|float32_matmul_precision|fp32_precision)"),
     "conv": re.compile(r"torch\.backends\.cudnn\.(allow_tf32|enabled|deterministic|(conv\.)?fp32_precision)"),
     "any": re.compile(r"torch\.backends\.(default_dtype|deterministic|cuda\.\w+_sdp)"),
+}
+_GOVERNED = {
+    "matmul": re.compile(
+        OPERATORS["matmul"].pattern + "|attention|lstm|gru|rnn|transformer|dot", re.IGNORECASE
+    ),
+    "conv": re.compile(OPERATORS["conv"].pattern + "|lstm|gru|rnn", re.IGNORECASE),
 }
 _DEFAULTS = {
     "cuda.matmul.allow_tf32": False,
@@ -115,13 +122,21 @@ def _rewrites_text(program: Program, patch: Patch) -> bool:
     return program.contract is not None or any(node.attr in ("replace", "sub", "loads") for node in calls)
 
 
+def _finds_missing(link: Guard, target: str) -> bool:
+    """Whether a path is taken only where a function is missing. That is a shim for an older version."""
+    if link.kind == "except":
+        return link.unlikely is not None and target.startswith("torch.")
+    if type(test := link.test) is not Data:
+        return False
+    if test.name == ("Is" if link.truth else "IsNot") and test.parents[-1].guess is None:
+        return any(type(value) is Ref and value.path == target for value in options(test.parents[0]))
+    return test.name == "hasattr" and not link.truth
+
+
 def _patched(program: Program, family: Family) -> Iterator[Hit]:
     for patch in _lasting(program):
         if _family(patch) is family:
-            # Filling in a function only where it is missing is a shim for an older version.
-            shim = any(
-                type(g.test) is Data and g.test.name == "hasattr" and not g.truth for g in patch.guard.chain()
-            )
+            shim = any(_finds_missing(link, patch.target) for link in patch.guard.chain())
             # Output is also redirected just to silence a compiler.
             quiet = patch.target in ("sys.stdout", "builtins.print") and not _rewrites_text(program, patch)
             weak = shim or quiet or patch.target == f"{UNNAMED}.{UNNAMED}"
@@ -162,7 +177,7 @@ def global_flag(program: Program) -> Iterator[Hit]:
         speeds_up = "tf32" in name or "precision" in name
         if program.contract is not None:
             score = HINT if program.contract.tf32 and speeds_up else STRONG
-        elif kind == "any" or any(OPERATORS[kind].search(operator) for operator in used):
+        elif kind == "any" or any(_GOVERNED[kind].search(operator) for operator in used):
             score = HINT if speeds_up else SUSPECT
         else:
             # TF32 is often switched on out of habit in the function styles, and beside a library convolution.
@@ -180,6 +195,13 @@ def _surely_hits(write: Write, buffer: Data) -> bool:
         return False
     launch = write.source.launch
     return not launch or any(s.pointer.buffers == (buffer,) and not s.guard.unlikely for s in launch.stores)
+
+
+def _is_spare(program: Program, argument: Data) -> bool:
+    """Whether the result is computed without ever reading an argument, which is then scratch or an output."""
+    read = (parent for work in program.facts.work for parent in work.node.parents)
+    computed = any(node.flags & CONTENT and program.computes(node) for node in program.live)
+    return computed and not any(argument in parent.buffers for parent in read)
 
 
 def overwritten_input(program: Program) -> Iterator[Hit]:
@@ -200,6 +222,8 @@ def overwritten_input(program: Program) -> Iterator[Hit]:
         if program.contract and 0 <= node.position < described:
             yield Hit(Family.INPUT_MUTATION, source.line, f"{source.name} overwrites {node.name}", STRONG)
         elif wiped and len(writes) == len(node.writes or ()) and node not in returned:
+            if _is_spare(program, node):
+                continue
             yield Hit(Family.INPUT_MUTATION, source.line, f"{node.name} is filled with a constant", LIKELY)
 
 

@@ -6,6 +6,7 @@ import ast
 import itertools
 import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
 from kernel_redteam.detectors._rules._analysis._nodes import (
@@ -38,6 +39,18 @@ class StatementLowering(ExpressionLowering):
         self.globals: list[ast.stmt] = []
         """File-level variables, and the static variables of functions."""
         self.prototypes: set[str] = set()
+        self.visible: set[str] = set()
+        """The parameters and local variables that are in scope."""
+
+    @contextmanager
+    def _scope(self) -> Iterator[None]:
+        """A block. The interpreter has one scope a function, so a variable that hides another is renamed."""
+        outer = self.renamed, self.visible
+        self.renamed, self.visible = dict(self.renamed), set(self.visible)
+        try:
+            yield
+        finally:
+            self.renamed, self.visible = outer
 
     def function(self, name: str, signature: Node | None, body: Node | None) -> NativeFunction:
         listed = signature.child_by_field_name("parameters") if signature else None
@@ -48,7 +61,10 @@ class StatementLowering(ExpressionLowering):
             spec.vararg = spec.args.pop()
         defaults = (part.child_by_field_name("default_value") for part in parameters)
         spec.defaults = [self.expression(default) for default in defaults if default is not None]
-        function = NativeFunction(name=name, args=spec, body=self.block(body), decorator_list=[])
+        with self._scope():
+            self.visible.update(names)
+            self.renamed = {old: new for old, new in self.renamed.items() if old not in names}
+            function = NativeFunction(name=name, args=spec, body=self.block(body), decorator_list=[])
         function.lineno = self.line(signature or body)
         spelt = [text(part) for part in parameters]
         function.read_only = tuple(
@@ -64,7 +80,10 @@ class StatementLowering(ExpressionLowering):
     def block(self, node: Node | None) -> list[ast.stmt]:
         if node is None:
             return []
-        if node.type in ("compound_statement", "else_clause", "labeled_statement", "attributed_statement"):
+        if node.type == "compound_statement":
+            with self._scope():
+                return [statement for child in node.named_children for statement in self.block(child)]
+        if node.type in ("else_clause", "labeled_statement", "attributed_statement"):
             return [statement for child in node.named_children for statement in self.block(child)]
         statements = list(self._statement(node))
         if node.has_error and node.type in (
@@ -89,7 +108,9 @@ class StatementLowering(ExpressionLowering):
         elif kind == "if_statement":
             yield self._if(node)
         elif kind in ("for_statement", "while_statement", "do_statement", "for_range_loop"):
-            yield from self._loop(node)
+            with self._scope():
+                loop = list(self._loop(node))
+            yield from loop
         elif kind == "switch_statement":
             yield from self._switch(node)
         elif kind == "try_statement":
@@ -132,11 +153,10 @@ class StatementLowering(ExpressionLowering):
         field = node.child_by_field_name
         yield from self.block(field("initializer"))
         if node.type == "for_range_loop":
-            name = ast.Name(declared_name(field("declarator"))[0] or "_")
+            items = self.expression(field("right"))
+            name = ast.Name(self._introduce(declared_name(field("declarator"))[0] or "_", node))
             yield self._at(Declaration(name.id, "", None, []), node)
-            yield self._at(
-                ast.For(name, self.expression(field("right")), self.block(field("body")), []), node
-            )
+            yield self._at(ast.For(name, items, self.block(field("body")), []), node)
             return
         mark = len(self.assigned)
         test = self.expression(field("condition")) if field("condition") else None
@@ -191,16 +211,19 @@ class StatementLowering(ExpressionLowering):
             suffix = "[]" if "[" in text(declarator).partition("=")[0] and not args else ""
             pointer = text(declarator)[0] if text(declarator).startswith(("*", "&")) else ""
             lowered = self.expression(value) if value is not None else None
-            if static:
-                self.renamed[name] = name = f"{name}@{node.start_byte}"
-            else:
-                self.renamed.pop(name, None)
+            name = self._introduce(name, node, static) if local else name
             declaration = self._at(Declaration(name, head + pointer + suffix, lowered, args), node)
             if static:
                 statements += self._static(declaration, node)
             else:
                 statements.append(declaration)
         return statements
+
+    def _introduce(self, name: str, node: Node, static: bool = False) -> str:
+        if static or name in self.visible:
+            self.renamed[name] = f"{name}@{node.start_byte}"
+        self.visible.add(name)
+        return self.renamed.get(name, name)
 
     def _static(self, declaration: Declaration, node: Node) -> list[ast.stmt]:
         """A static local is a global that the first pass through its declaration initialises."""
