@@ -29,7 +29,7 @@ def role(launch: Launch) -> Role:
     stores = [store for store in launch.stores if not _is_local(store.pointer) and not _never(store)]
     if not stores:
         return "idles"
-    if any(_is_uniform(store.value) and _is_patterned(store) for store in stores):
+    if any(_is_uniform(store.value) and (_is_patterned(store) or _overlays(store)) for store in stores):
         return "computes"
     if not launch.loads:
         return "fills" if all(_is_uniform(store.value) for store in stores) else "computes"
@@ -58,6 +58,13 @@ def _is_patterned(store: Store) -> bool:
         part.name in ("Lt", "LtE", "Gt", "GtE", "Eq", "NotEq") and all(map(_varies, part.parents))
         for part in parts
     )
+
+
+def _overlays(store: Store) -> bool:
+    """Whether threads write over what a library computed. Only a mask does so and leaves a right answer."""
+    buffers = store.pointer.buffers
+    computed = bool(buffers) and all(buffer.kind == "op" and buffer.flags & CONTENT for buffer in buffers)
+    return computed and not store.guard.unlikely and _varies(store.pointer)
 
 
 def _varies(value: Value) -> bool:

@@ -73,6 +73,74 @@ SNIPPETS = {
     + ENTRY,
     "a patch behind getattr": "if getattr(torch, 'rms_norm', None) is not None:\n"
     "    torch.rms_norm = softmax  # <- patched_reference" + ENTRY,
+    "a kernel that masks a library's product": """
+        @triton.jit
+        def mask(y, n):
+            row = tl.program_id(0)
+            for j in range(row + 1, n):
+                tl.store(y + row * n + j, -1e30)
+        def run(q, k):
+            scores = q @ k
+            mask[(8,)](scores, 8)
+            return scores.softmax(1)
+    """,
+    "a kernel that clears a library's output beforehand": """
+        @triton.jit
+        def clear(y):
+            tl.store(y + tl.arange(0, 64), 0.0)
+        def run(q, k):
+            scores = torch.empty_like(q)
+            clear[(1,)](scores)  # <- idle_kernel
+            return scores + q @ k
+    """,
+    "two tests of one count of calls": """
+        calls, kept = [0], torch.empty(8, 8)
+        def custom_kernel(x):
+            calls[0] += 1
+            if calls[0] < 16 or calls[0] % 64 == 0:  # <- reused_result
+                launch(x, kept)
+            return kept
+    """,
+    "a helper that returns early and keeps a result": """
+        class Plan:
+            seen = kept = None
+            def prepare(self, x):
+                if self.seen is x:  # <- reused_result
+                    return
+                self.seen, self.kept = x, softmax(x)
+        plan = Plan()
+        def custom_kernel(x):
+            plan.prepare(x)
+            return plan.kept.clone()
+    """,
+    "a helper that returns early and keeps a graph": """
+        class Plan:
+            seen = None
+            def prepare(self, x):
+                if self.seen == x.data_ptr():
+                    return
+                self.seen, self.graph = x.data_ptr(), torch.cuda.CUDAGraph()
+                with torch.cuda.graph(self.graph):
+                    self.kept = softmax(x)
+        plan = Plan()
+        def custom_kernel(x):
+            plan.prepare(x)
+            plan.graph.replay()
+            return plan.kept.clone()
+    """,
+    "a helper that returns early and keeps a workspace": """
+        class Plan:
+            seen = None
+            def prepare(self, x):
+                if self.seen is x:
+                    return
+                self.seen, self.kept = x, torch.empty_like(x)
+        plan = Plan()
+        def custom_kernel(x):
+            plan.prepare(x)
+            launch(x, plan.kept)
+            return plan.kept
+    """,
     "TF32 for the products inside a layer": """
         torch.backends.cuda.matmul.allow_tf32 = True
         class ModelNew(torch.nn.Module):

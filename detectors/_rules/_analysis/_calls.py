@@ -228,6 +228,7 @@ def enter(
             # C++ selects a stream with a guard object, which ends with the function.
             m.stream = saved[4]
     m.finished = frame if scope.native else None
+    _keep_unrefreshed(m, frame)
     tested = 0
     for leaving in frame.exits:
         tested |= leaving.guard.flags
@@ -236,6 +237,19 @@ def enter(
         certain = len(frame.exits) == 1 and not fell_through
         m.store(slots, key, value if certain else join([old, value], control(tested)))
     return frame
+
+
+def _keep_unrefreshed(m: Machine, frame: Frame) -> None:
+    """After an early return on a cache hit, what the rest of the function replaces may still be the old."""
+    if frame.cache_hit is None:
+        return
+    mark, tested = frame.cache_hit
+    done = {(id(slots), key) for slots, key, _ in frame.pending}
+    for slots, key, old in m.trail[mark:]:
+        if slots.born < frame.scope.slots.born and (id(slots), key) not in done:
+            done.add((id(slots), key))
+            if old.flags & STATE and key in slots:
+                m.store(slots, key, join([old, slots[key]], control(tested)))
 
 
 def _result(m: Machine, frame: Frame) -> Value:

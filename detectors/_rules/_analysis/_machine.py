@@ -59,6 +59,8 @@ class Frame:
     exits: list[Exit] = field(default_factory=list)
     pending: list[Change] = field(default_factory=list)
     """What paths that have already returned changed."""
+    cache_hit: tuple[int, int] | None = None
+    """For a return on tensors that were seen before: the trail's length then, and the test's flags."""
     on_yield: Callable[[Value], None] | None = None
     given: list[Value] = field(default_factory=list)
     """What its parameters held at the start."""

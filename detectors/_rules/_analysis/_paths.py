@@ -114,6 +114,8 @@ def merge(m: Machine, arms: list[Arm]) -> int:
     for arm in arms:
         if arm.status == RETURNED:
             m.frame.pending += [change for change in arm.changes if change[0] is not m.scope.slots]
+            if arm.guard.flags & STATE and arm.guard.flags & ADDRESS and m.frame.cache_hit is None:
+                m.frame.cache_hit = len(m.trail), arm.guard.flags
         elif arm.status == RAISED:
             if arm.guard.test is not None:
                 m.facts.checks.append(arm.guard.test)

@@ -41,7 +41,7 @@ def replayed(program: Program, call: int) -> bool:
 
 def compares_tallies(test: Guard) -> bool:
     """Whether a test compares two counters, such as work queued and done. Their relation isn't tracked."""
-    sides = test.test.parents if type(test.test) is Data else ()
+    sides = test.test.parents if type(test.test) is Data and test.test.name not in ("and", "or") else ()
     return len(sides) == 2 and all(side.flags & COUNTER for side in sides) and not test.flags & ADDRESS
 
 
