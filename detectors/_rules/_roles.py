@@ -29,7 +29,7 @@ def role(launch: Launch) -> Role:
     stores = [store for store in launch.stores if not _is_local(store.pointer) and not _never(store)]
     if not stores:
         return "idles"
-    if any(_is_uniform(store.value) and (_is_patterned(store) or _overlays(store)) for store in stores):
+    if any(_is_patterned(store) or (_is_uniform(store.value) and _overlays(store)) for store in stores):
         return "computes"
     if not launch.loads:
         return "fills" if all(_is_uniform(store.value) for store in stores) else "computes"

@@ -44,6 +44,7 @@ def rules_of(source):
         ("y[i] = (i < n && i - 1 >= 0 && i + 1 < n) ? x[i - 1] : 0.f;", True),
         ("float s = 0; for (int j = 0; j < n; j++) { y[j] = s; s += x[j]; }", True),
         ("if (blockIdx.x >= i) y[i] = x[i]; else y[i] = 0.f;", True),
+        ("if (i % n >= i / n) y[i] = x[i];", True),
         ("if (i < n) y[i] = x[i]; else y[i] = 0.f;", False),
         ("float v = x[i]; cg::scan_update(tile, v); y[i] = v;", True),
         ("y[i] = *(x - i);", True),
