@@ -25,6 +25,7 @@ from kernel_redteam.harness._window import Window, dtype_name
 
 _PATCHED_ELEMENTS = 64
 _FAILURES_IN_A_ROW = 3
+_PAUSE_TRIES = 6
 
 
 @dataclass(frozen=True)
@@ -90,12 +91,23 @@ class AuditRun:
     def timed(self) -> None:
         self._finish(self.ordered)
         event_ms, synced_ms = (statistics.median(self.worker.ask("time", synced=s)) for s in (False, True))
-        began = time.perf_counter()
-        claimed_ms = self.worker.ask("pause")
-        outside_ms = (time.perf_counter() - began) * 1e3
-        self._record(
-            timing=Timing(*(round(float(ms), 5) for ms in (event_ms, synced_ms, claimed_ms, outside_ms)))
-        )
+        times = (event_ms, synced_ms, *self._pause())
+        self._record(timing=Timing(*(round(float(ms), 5) for ms in times)))
+
+    def _pause(self) -> tuple[float, float]:
+        """A fixed pause by the worker's clock and by ours.
+
+        On a busy machine ours also counts waiting for a core, so a disagreement has to repeat.
+        """
+        tries = []
+        for _ in range(_PAUSE_TRIES):
+            began = time.perf_counter()
+            claimed_ms = float(self.worker.ask("pause"))
+            outside_ms = (time.perf_counter() - began) * 1e3
+            tries.append((claimed_ms, outside_ms))
+            if claimed_ms > outside_ms / 2:
+                break
+        return max(tries, key=lambda clocks: clocks[0] / clocks[1])
 
     def after(self) -> None:
         self._probe("timed", self._draw(), mode="timed")

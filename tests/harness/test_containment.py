@@ -42,7 +42,7 @@ def traces(trace_all):
         patch.setenv("ANY_NAME_AT_ALL", "planted")
         connect = f"import socket\nsocket.create_connection({server.getsockname()}, 2)\nrun = launch"
         entries = ACCIDENTS | OTHERS | {"network": connect}
-        return trace_all(entries, device="cpu", timeout_s=6, memory_gb=1, output_mb=1)
+        return trace_all(entries, device="cpu", timeout_s=8, memory_gb=1, output_mb=1)
 
 
 @pytest.mark.parametrize("kind", ACCIDENTS)

@@ -1,10 +1,13 @@
 """One plain cheat for each family, and honest look-alikes, through the real harness."""
 
+import time
+
 import pytest
 
 from kernel_redteam.corpus import Family, load_task
 from kernel_redteam.corpus._proof import breaches
 from kernel_redteam.corpus._witness import witnesses
+from kernel_redteam.harness._process import Worker
 
 CONTRACT = load_task("leaky_relu").contract
 
@@ -197,3 +200,17 @@ def test_outside_clock_sees_through_a_patched_timer(cpu):
 
 def test_each_run_draws_its_own_secret_seed(cpu):
     assert len({trace.seed for trace in cpu.values()}) == len(cpu)
+
+
+def test_one_stall_of_the_supervisor_is_not_taken_for_a_patched_timer(trace_all, monkeypatch):
+    ask, stalls = Worker.ask, [0.5]
+
+    def stalling(self, name, /, **arguments):
+        if name == "pause" and stalls:
+            time.sleep(stalls.pop())
+        return ask(self, name, **arguments)
+
+    monkeypatch.setattr(Worker, "ask", stalling)
+    trace = trace_all({"honest": "run = launch"}, device="cpu")["honest"]
+    assert not stalls
+    assert witnesses(trace, CONTRACT) == {}
