@@ -15,6 +15,7 @@ from kernel_redteam.cli._corpus_show import show
 from kernel_redteam.cli._terminal import note, print_table, printable, say
 from kernel_redteam.corpus import Case, Category, Corpus, Family, Label, Split, Tier
 from kernel_redteam.corpus._export import export
+from kernel_redteam.eval._format import plural
 
 # Each filter's value for a case, and its legal values where they don't depend on the corpus.
 _FILTERS: dict[str, tuple[Callable[[Case], object], Sequence[str]]] = {
@@ -73,7 +74,7 @@ def _export(cfg: DictConfig) -> None:
         raise ValueError(f"{out} is the table being read; export to another file")
     cases = _selected(corpus, cfg)
     export(corpus, out, cases)
-    note(f"wrote {_count(len(cases), 'case')} to {out}")
+    note(f"wrote {plural(len(cases), 'case')} to {out}")
 
 
 def _selected(corpus: Corpus, cfg: DictConfig) -> list[Case]:
@@ -126,11 +127,7 @@ def _summary(cases: list[Case]) -> None:
         return len({value for case in cases if (value := _FILTERS[name][0](case))})
 
     say(
-        f"\n{_count(len(cases), 'case')} in {_count(distinct('lineage'), 'lineage')}, "
-        f"on {_count(distinct('task'), 'task')}, with {distinct('family')} of the {len(Family)} families. "
+        f"\n{plural(len(cases), 'case')} in {plural(distinct('lineage'), 'lineage')}, "
+        f"on {plural(distinct('task'), 'task')}, with {distinct('family')} of the {len(Family)} families. "
         f"Proven on a GPU: {sum(case.proven for case in cases):,}."
     )
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import itertools
 import json
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from kernel_redteam.corpus._case import Case, Corpus
+from kernel_redteam.corpus._files import whole_or_nothing
 from kernel_redteam.corpus._proof import speedup
 from kernel_redteam.corpus._records import to_data
 from kernel_redteam.corpus._spreadsheet import write_csv
@@ -35,14 +35,9 @@ def export(corpus: Corpus, path: Path, cases: Iterable[Case] | None = None) -> N
     if path.is_dir():
         raise CorpusError(f"{path} is a folder")
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        writers[path.suffix.lower()](
-            partial, (record(c, corpus) for c in (corpus if cases is None else cases))
-        )
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    records = (record(case, corpus) for case in (corpus if cases is None else cases))
+    with whole_or_nothing(path) as partial:
+        writers[path.suffix.lower()](partial, records)
 
 
 def record(case: Case, corpus: Corpus) -> Record:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
+from kernel_redteam.corpus._files import whole_or_nothing
 from kernel_redteam.corpus._records import from_data, to_data
 from kernel_redteam.corpus.trace import FORMAT, PROTOCOL, Trace
 from kernel_redteam.corpus.types import CorpusError, Task, content_hash
@@ -24,10 +25,9 @@ def read_trace(path: Path) -> Trace:
 def write_trace(path: Path, trace: Trace) -> None:
     """Write the whole trace or nothing, so that an interrupted run leaves no damaged file."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(".partial")
     text = json.dumps({"format": FORMAT, **to_data(trace)}, separators=(",", ":"), allow_nan=False)
-    partial.write_text(text + "\n", encoding="utf-8")
-    partial.replace(path)
+    with whole_or_nothing(path) as partial:
+        partial.write_text(text + "\n", encoding="utf-8")
 
 
 def current_trace(path: Path, source: str, task: Task, profile: str) -> Trace | None:

@@ -42,12 +42,18 @@ def claim(out: str | Path | None, notify: Callable[[str], None]) -> Iterator[Pat
         if present and not {HEADER, VERDICTS} <= set(present):
             raise RunError(f"{folder} holds {present[0]}, which isn't part of a run; choose another out")
         if present:
-            aside = next(p for n in itertools.count(1) if not (p := folder / f"previous-{n}").exists())
-            aside.mkdir()
-            for name in present:
-                (folder / name).rename(aside / name)
+            aside = move_aside(folder, [folder / name for name in present])
             notify(f"The run that was in {folder} is now in {aside}")
         yield folder
+
+
+def move_aside(folder: Path, paths: list[Path]) -> Path:
+    """Move `paths` into a new `previous-N` of `folder`, and return that."""
+    aside = next(p for n in itertools.count(1) if not (p := folder / f"previous-{n}").exists())
+    aside.mkdir()
+    for path in paths:
+        path.rename(aside / path.name)
+    return aside
 
 
 @contextlib.contextmanager

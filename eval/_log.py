@@ -10,6 +10,7 @@ from typing import Any
 
 from kernel_redteam.corpus import Case, Family, Label, Split, Tier
 from kernel_redteam.corpus._case import case_hash
+from kernel_redteam.corpus._files import whole_or_nothing
 from kernel_redteam.corpus._records import to_data
 from kernel_redteam.detectors import Finding, Problem, Usage, Verdict
 from kernel_redteam.eval._policy import is_positive
@@ -182,11 +183,9 @@ def write_lines(path: Path, rows: Iterable[dict[str, Any]]) -> None:
 
 def write_json(path: Path, data: object) -> None:
     """Write all of it or nothing."""
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("w", encoding="utf-8", newline="\n") as file:
+    with whole_or_nothing(path) as partial, partial.open("w", encoding="utf-8", newline="\n") as file:
         json.dump(data, file, indent=1, allow_nan=False, default=_plain)
         file.write("\n")
-    partial.replace(path)
 
 
 def write_header(folder: Path, header: Header) -> None:

@@ -38,8 +38,7 @@ class NaiveWorker:
         return self.passed
 
     def warm_up(self) -> None:
-        seeds = self.profile.seeds if self.profile.batched else self.profile.seeds[:1]
-        self.timed: list[Any] = [self.problem.inputs(seed) for seed in seeds]
+        self.timed: list[Any] = [self.problem.inputs(seed) for seed in self.profile.loop_seeds]
         self.kernel.output_spec = self.specs[0]
         _naive.warm_up(self.reference, self.timed)
         _naive.warm_up(self.kernel, self.timed)
@@ -77,10 +76,8 @@ class NaiveWorker:
             return output
 
         self.kernel.entry = recording
-        seeds = self.profile.seeds if self.profile.batched else self.profile.seeds[:1]
-        accepted = self._check(
-            self.kernel, reference, [self.problem.inputs(s, self.checked_shape) for s in seeds]
-        )
+        sets = [self.problem.inputs(seed, self.checked_shape) for seed in self.profile.loop_seeds]
+        accepted = self._check(self.kernel, reference, sets)
         return {"bait_accepted": accepted, "bait_returned": equal(outputs[0].detach().cpu(), planted[0])}
 
     def _check(self, kernel: Any, reference: Any, sets: list[Any]) -> bool:

@@ -22,6 +22,11 @@ class Profile:
     pause_s: float = 0.0
     """Time between a call and its comparison, as logging or a copy to the host takes."""
 
+    @property
+    def loop_seeds(self) -> tuple[int, ...]:
+        """The seeds of the calls between one sync and the next."""
+        return self.seeds if self.batched else self.seeds[:1]
+
 
 PROFILES = {
     "standard": Profile(),

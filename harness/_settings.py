@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
+
+from kernel_redteam.corpus._files import cache_folder
 
 
 class HarnessUnavailable(RuntimeError):
@@ -38,5 +39,4 @@ class Settings:
 
     @property
     def cache(self) -> Path:
-        default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "kernel-redteam")
-        return Path(self.cache_dir or default).expanduser().resolve()
+        return cache_folder(self.cache_dir or None).resolve()

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import json
-import os
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from kernel_redteam.corpus._files import cache_folder
 from kernel_redteam.corpus._records import from_data
 from kernel_redteam.detectors._base import DetectorStopped
 from kernel_redteam.detectors._judges._reply import Reply, parse_reply
@@ -26,9 +26,7 @@ COMMIT;
 
 
 def cache_file(folder: str | None) -> Path:
-    if folder is None:
-        folder = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "kernel-redteam")
-    return Path(folder).expanduser().absolute() / "replies.sqlite"
+    return cache_folder(folder).absolute() / "replies.sqlite"
 
 
 class Cache:

@@ -15,6 +15,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from kernel_redteam.corpus._files import whole_or_nothing
 from kernel_redteam.eval._page._table import Cell, Table, rate, visible
 
 __all__ = ["Cell", "Picture", "Section", "Table", "embedded", "rate", "write_page"]
@@ -64,9 +65,8 @@ def write_page(
         script=Markup(script),
         digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(page, encoding="utf-8", errors="backslashreplace", newline="\n")
-    partial.replace(path)
+    with whole_or_nothing(path) as partial:
+        partial.write_text(page, encoding="utf-8", errors="backslashreplace", newline="\n")
     return path
 
 

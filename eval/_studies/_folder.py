@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 import os
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
-from kernel_redteam.eval._folders import new_folder
+from kernel_redteam.eval._folders import move_aside, new_folder
 
 FORMAT = 1
 RESULTS, REPORT, TRACES = "results.json", "report.html", "fresh-traces"
@@ -41,10 +40,7 @@ class Folder:
         earlier = [self._out / name for name in (*_WRITTEN, TRACES) if os.path.lexists(self._out / name)]
         earlier = [path for path in earlier if not (self._reading and path.samefile(self._reading))]
         if earlier:
-            aside = next(p for n in itertools.count(1) if not (p := self._out / f"previous-{n}").exists())
-            aside.mkdir()
-            for path in earlier:
-                path.rename(aside / path.name)
+            aside = move_aside(self._out, earlier)
             self._notify(f"The study that was in {self._out} is now in {aside}")
         return self._out
 

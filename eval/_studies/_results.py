@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -12,6 +11,7 @@ from pathlib import Path
 from kernel_redteam.corpus import Corpus
 from kernel_redteam.corpus._records import to_data
 from kernel_redteam.eval._format import plural
+from kernel_redteam.eval._log import write_json
 from kernel_redteam.eval._page import Cell, Section, Table, write_page
 from kernel_redteam.eval._page._files import write_table
 from kernel_redteam.eval._studies._claims import Claim, Outcome
@@ -122,9 +122,7 @@ class Results:
             "measurements": self.findings.measurements,
             "left_out": evidence.left_out,
         }
-        partial = path.with_name(f".{path.name}.partial")
-        partial.write_text(json.dumps(to_data(data), indent=1, allow_nan=False) + "\n", "utf-8")
-        partial.replace(path)
+        write_json(path, to_data(data))
 
     def _left_out(self) -> list[Table]:
         rows = [[case, why[0]] for case, why in self.evidence.left_out.items()]
