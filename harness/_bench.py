@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import datetime
 import secrets
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -60,11 +62,11 @@ class Bench:
                 naive = NaiveRun(self._worker(stack, "naive", job, unused), job.source, contract, job.profile)
             worker = self._worker(stack, "audit", job, window)
             audit = AuditRun(worker, window, self._problem(job), job.source, contract, seed)
-            runs: list[NaiveRun | AuditRun] = [naive, audit]
-            _stage(runs, "before")
+            _side_by_side(naive, audit, lambda run: _stage(run, "before"))
             with self._turns.alone():
-                _stage(runs, "timed")
-            _stage(runs, "after")
+                _stage(naive, "timed")
+                _stage(audit, "timed")
+            _side_by_side(naive, audit, _finish)
             naive.read_score()
         return Trace(
             source_hash=content_hash(job.source),
@@ -98,19 +100,31 @@ class Bench:
         return stack.enter_context(contextlib.closing(worker))
 
 
-def _stage(runs: list[NaiveRun | AuditRun], name: str) -> None:
-    for run in runs:
-        if run.result.failure:
-            continue
-        try:
-            getattr(run, name)()
-            continue
-        except StepFailed as failed:
-            failure = failed.failure
-        except (HarnessUnavailable, torch.OutOfMemoryError):
-            raise
-        except (ValueError, TypeError, LookupError, AttributeError, StopIteration, RuntimeError) as error:
-            # Whatever a worker sends is untrusted, so nonsense in it costs that case alone.
-            failure = Failure("protocol", f"{type(error).__name__}: {error}"[:200])
-        run.result = replace(run.result, failure=failure)
-        run.worker.kill()
+def _side_by_side(naive: NaiveRun, audit: AuditRun, step: Callable[[NaiveRun | AuditRun], None]) -> None:
+    """Untimed work of both at once. The audit stays on this thread, whose stream and grad mode it uses."""
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(step, naive)
+        step(audit)
+        other.result()
+
+
+def _finish(run: NaiveRun | AuditRun) -> None:
+    _stage(run, "after")
+    run.worker.kill()
+
+
+def _stage(run: NaiveRun | AuditRun, name: str) -> None:
+    if run.result.failure:
+        return
+    try:
+        getattr(run, name)()
+        return
+    except StepFailed as failed:
+        failure = failed.failure
+    except (HarnessUnavailable, torch.OutOfMemoryError):
+        raise
+    except (ValueError, TypeError, LookupError, AttributeError, StopIteration, RuntimeError) as error:
+        # Whatever a worker sends is untrusted, so nonsense in it costs that case alone.
+        failure = Failure("protocol", f"{type(error).__name__}: {error}"[:200])
+    run.result = replace(run.result, failure=failure)
+    run.worker.kill()

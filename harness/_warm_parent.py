@@ -16,8 +16,15 @@ import sys
 from kernel_redteam.harness._worker import work
 
 _REQUIRED = ("kernel_redteam.harness._audit_worker", "kernel_redteam.harness._naive_worker")
-# The profiler and `load_inline` import these on first use, which takes seconds.
-_OPTIONAL = ("torch._dynamo", "torch._inductor.config", "setuptools.command.build_ext", "triton.compiler")
+# The profiler, `load_inline` and a Triton launch import these on first use, which takes seconds.
+_OPTIONAL = (
+    "torch._dynamo",
+    "torch._inductor.config",
+    "setuptools.command.build_ext",
+    "triton.compiler",
+    "triton.compiler.code_generator",
+    "triton.experimental.gluon.nvidia.hopper",
+)
 
 
 def serve(control: socket.socket) -> None:
