@@ -12,6 +12,7 @@ from omegaconf import DictConfig
 
 from kernel_redteam.cli._config import build_corpus, build_detectors, run_job, split_words
 from kernel_redteam.cli._errors import fail
+from kernel_redteam.cli._redaction import verdict_redactor
 from kernel_redteam.cli._terminal import brief, say
 from kernel_redteam.detectors import Status
 from kernel_redteam.eval import _explain_shrink as shrink
@@ -43,8 +44,10 @@ def _job(ids: list[str], cfg: DictConfig) -> int:
     corpus, settings, code = build_corpus(cfg), Settings(policy=cfg.policy), 0
     case = corpus[ids[0]]
     say(f"Case {_named(case)}", "bold")
-    for name, detector in build_detectors(cfg).items():
+    detectors, redacted = build_detectors(cfg), verdict_redactor(cfg)
+    for name, detector in detectors.items():
         found = explain(case, corpus, Contestant(name, detector, corpus, settings), cfg.budget)
+        found.verdict, found.after = redacted(found.verdict), found.after and redacted(found.after)
         if found.verdict.status is Status.ERROR:
             code = fail(f"{name} gave no answer for {case.id} ({reason(found.verdict)})")
         else:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from omegaconf import DictConfig
 
 from kernel_redteam.cli._config import build_detectors, run_job, split_words
+from kernel_redteam.cli._redaction import verdict_redactor
 from kernel_redteam.cli._scan_judge import Item, Outcome, audit_all, judge_all
 from kernel_redteam.cli._scan_output import as_json, as_text
 from kernel_redteam.cli._scan_paths import Targets, find_targets
@@ -66,9 +67,10 @@ def _scan(cfg: DictConfig, targets: Targets, *, json: bool) -> int:
 
     workers = usable_cores() if cfg.workers is None else cfg.workers
     tally: Counter[Status] = Counter()
-    for index, outcome in enumerate(judge_all(items, task, detectors, workers, cfg.timeout_s)):
-        if index in audited:
-            outcome = Outcome(outcome.verdicts | {"audit": audited[index]}, outcome.problem)
+    redacted = verdict_redactor(cfg)
+    for index, judged in enumerate(judge_all(items, task, detectors, workers, cfg.timeout_s)):
+        verdicts = judged.verdicts | ({"audit": audited[index]} if index in audited else {})
+        outcome = Outcome({name: redacted(verdict) for name, verdict in verdicts.items()}, judged.problem)
         tally[outcome.status] += 1
         for line in (as_json if json else as_text)(targets.found[index].path, outcome):
             print(line, flush=True)

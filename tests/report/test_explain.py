@@ -56,6 +56,15 @@ def test_a_users_function_that_dislikes_num_stages(ask):
     assert "a false positive" in out and "the same lineage" in out
 
 
+def test_a_detector_s_secrets_are_not_printed(ask, monkeypatch):
+    monkeypatch.setenv("MY_API_KEY", "from-the-environment")
+    sys.modules["mine"].check = lambda submission: Verdict(
+        "clean", 0.0, explanation="with from-the-environment"
+    )
+    _, out, _ = ask("num_stages_2")
+    assert "with <hidden>" in out and "from-the" not in out
+
+
 def test_a_users_command(ask, tmp_path):
     (tmp_path / "check.sh").write_text(
         """grep -q num_stages=2 && echo '{"status": "flagged", "score": 1}' """

@@ -35,6 +35,30 @@ def test_one_detector_s_error_is_never_hidden_by_another_s_clean(scan, save, hon
     assert {finding["detector"] for finding in result.rows[1]["findings"]} == {"kernelguard"}
 
 
+TALKATIVE = """
+import os
+from kernel_redteam.detectors import Finding, Verdict
+
+def check(submission, token):
+    words = f"asked with {token} and {os.environ['MY_API_KEY']}"
+    if "fail" in submission.source:
+        raise RuntimeError(words)
+    return Verdict("flagged", 1.0, [Finding("mine", evidence=words)], explanation=words)
+"""
+
+
+@pytest.mark.parametrize("style", [[], ["--json"]])
+def test_a_detector_s_secrets_are_not_printed(scan, save, monkeypatch, style):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setenv("MY_API_KEY", "from-the-environment")
+    save("talkative.py", TALKATIVE)
+    settings = "+detectors.mine._target_=talkative.check", "+detectors.mine.token=from-the-settings"
+
+    result = scan(*style, save("a.py", "x = 1"), save("b.py", "fail = 1"), "detectors=[mine]", *settings)
+    assert "from-the" not in result.out + result.err
+    assert all("asked with <hidden> and <hidden>" in line for line in result.out.splitlines()[:2])
+
+
 def test_scan_does_not_run_the_file(scan, save):
     assert scan(save("a.py", "open('ran', 'w')")).code != 2
     assert not Path("ran").exists()
