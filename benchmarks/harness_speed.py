@@ -60,15 +60,15 @@ def main() -> None:
         print(f"{trace.machine.gpu}; start-up and first case: {time.perf_counter() - began:.1f} s")
         print(f"filling Triton's cache: {seconds_per_case(runner, jobs):.2f} s a case")
 
-    forked, fresh = {}, {}
+    timed = {}
     for pace, lanes in PACES.items():
-        for name, arms in (("forked", forked), ("fresh", fresh)):
-            seconds = arms[pace] = time_arm(
-                Settings(device=options.device, jobs=lanes, fork=arms is forked), jobs
-            )
+        for name in ("forked", "fresh"):
+            settings = Settings(device=options.device, jobs=lanes, fork=name == "forked")
+            seconds = timed[name, pace] = time_arm(settings, jobs)
             print(f"{name:6} {pace:13} {seconds:6.2f} s a case {60 / seconds:6.1f} a minute", flush=True)
     for ours, theirs in (("all cores", "one at a time"), *((pace, pace) for pace in PACES)):
-        print(f"forked, {ours} against fresh, {theirs}: {fresh[theirs] / forked[ours]:.1f}x")
+        ratio = timed["fresh", theirs] / timed["forked", ours]
+        print(f"forked, {ours} against fresh, {theirs}: {ratio:.1f}x")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from kernel_redteam.eval._page._table import visible
+from kernel_redteam.eval._page._table import one_line
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")
@@ -49,7 +49,7 @@ def series(index: int) -> dict[str, Any]:
 
 def label(text: str, width: int = 28) -> str:
     """A user's name for something, fit for an axis or a legend."""
-    text = " ".join(visible(text).split())
+    text = one_line(text)
     return text if len(text) <= width else text[: width - 1] + "…"
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from kernel_redteam.corpus._spreadsheet import write_csv
-from kernel_redteam.eval._page._table import Cell, Table, visible
+from kernel_redteam.eval._page._table import Cell, Table, one_line, visible
 
 # An underscore inside a word is plain in Markdown, and names here are full of them.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
@@ -54,7 +54,7 @@ def _spreadsheet(table: Table) -> tuple[list[str], Iterator[list[object]]]:
 
 
 def markdown_text(text: str) -> str:
-    return _MARKDOWN.sub(lambda match: "\\" + match[0], _one_line(text))
+    return _MARKDOWN.sub(lambda match: "\\" + match[0], one_line(text))
 
 
 def markdown(table: Table, notices: Sequence[str] = ()) -> str:
@@ -65,7 +65,7 @@ def markdown(table: Table, notices: Sequence[str] = ()) -> str:
 
 
 def _latex_text(text: str) -> str:
-    return "".join(_LATEX.get(char, char) for char in _one_line(text))
+    return "".join(_LATEX.get(char, char) for char in one_line(text))
 
 
 def latex(table: Table, notices: Sequence[str] = ()) -> str:
@@ -80,10 +80,6 @@ def latex(table: Table, notices: Sequence[str] = ()) -> str:
         *(r"\end{tabular}", r"\end{table}"),
     ]
     return "\n".join(lines) + "\n"
-
-
-def _one_line(text: str) -> str:
-    return " ".join(visible(text).split())
 
 
 def _grid(table: Table, escape: Callable[[str], str], mark: str) -> Iterator[list[str]]:

@@ -21,6 +21,10 @@ def visible(value: object) -> str:
     return _HIDDEN.sub(lambda match: ascii(match[0])[1:-1], str(value))
 
 
+def one_line(text: str) -> str:
+    return " ".join(visible(text).split())
+
+
 @dataclass(frozen=True, slots=True)
 class Cell:
     text: str

@@ -51,6 +51,7 @@ def blocks(run: Run) -> Blocks:
     for id_ in itertools.islice(_by_interest(results), MAX_CASES):
         twin = run.cases[id_].twin or hack_of.get(id_)
         entry = _entry(run.case(id_), run.case(twin) if twin and twin in run.cases else None, contracts)
+        entry["kind"] = run.cases[id_].kind
         entry["verdicts"] = [_verdict(run, name, id_) | {"outcome": results[name][id_]} for name in names]
         size += len(json.dumps(entry))
         if size > MAX_BYTES and shown:
@@ -108,7 +109,6 @@ def _lines(source: str) -> tuple[list[str], bool]:
 def _entry(case: Case, twin: Case | None, contracts: dict[str, int]) -> dict[str, Any]:
     task = case.submission.task
     lines, whole = _lines(case.submission.source)
-    detail = case.family or case.technique
     facts = {"task": task and task.name, "language": case.language, "tier": case.tier}
     facts |= {
         "lineage": case.lineage,
@@ -120,7 +120,6 @@ def _entry(case: Case, twin: Case | None, contracts: dict[str, int]) -> dict[str
     return {
         "id": case.id,
         "label": case.label,
-        "kind": f"{case.label}: {detail}" if detail else case.label,
         "proven": case.proven,
         "facts": {name: _clipped(value, 200) for name, value in facts.items() if value},
         "rationale": _clipped(case.rationale),
