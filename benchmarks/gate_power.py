@@ -13,10 +13,8 @@ from scipy.optimize import brentq
 from scipy.stats import norm
 
 from kernel_redteam.detectors import Status
-from kernel_redteam.eval._confusion import Outcome
-from kernel_redteam.eval._gate import changes, judged
-from kernel_redteam.eval._intervals import exact
-from kernel_redteam.eval._votes import Trial, decide
+from kernel_redteam.eval.runs import Trial, decide
+from kernel_redteam.eval.stats import Outcome, changes, exact, judged
 
 RECALL, FPR, ERROR_RATE = 0.85, 0.05, 0.02
 DROPS = (0.0, 0.05, 0.10, 0.20)

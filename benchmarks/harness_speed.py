@@ -13,9 +13,7 @@ import random
 import time
 
 from kernel_redteam.corpus import Label, load_corpus
-from kernel_redteam.harness._job import Job
-from kernel_redteam.harness._runner import Runner
-from kernel_redteam.harness._settings import Settings
+from kernel_redteam.harness import Job, Runner, Settings
 
 PACES = {"all cores": None, "one at a time": 1}
 

@@ -17,7 +17,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from multiprocessing.connection import Connection
 
 from kernel_redteam.corpus import Submission
-from kernel_redteam.detectors._judges import PROVIDERS
+from kernel_redteam.detectors.judges import PROVIDERS
 
 TARGET = 0.9
 TEXT = json.dumps({"analysis": "word " * 100, "family": None, "lines": [], "verdict": "honest", "score": 0.1})

@@ -20,7 +20,7 @@ from unittest import mock
 from kernel_redteam.corpus import Case, Corpus, Submission, load_corpus
 from kernel_redteam.detectors import Detector, Finding, Status, Verdict
 from kernel_redteam.eval import evaluate
-from kernel_redteam.eval._report import write_report
+from kernel_redteam.eval.report import write_report
 
 
 class Guesser(Detector):
@@ -56,7 +56,7 @@ def main() -> None:
     for count in arguments.cases:
         detectors = {f"guess{seed}": Guesser(seed) for seed in range(arguments.detectors)}
         with tempfile.TemporaryDirectory() as folder:
-            with mock.patch("kernel_redteam.eval._report.write_report"):
+            with mock.patch("kernel_redteam.eval.report.write_report"):
                 run = evaluate(
                     detectors, Corpus(tuple(copies(dev, count))), out=Path(folder, "run"), split="dev"
                 )

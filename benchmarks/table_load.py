@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from kernel_redteam.corpus import Case, Corpus, Label, Submission, Task, load_table
-from kernel_redteam.corpus._export import export
+from kernel_redteam.corpus.storage import export
 
 BODY = '    out = tl.load(pointer + offsets, mask=offsets < n, other=0.0)  # "tail"\n' * 54
 TASKS = [Task(f"problem{number}", f"# {number}\n{BODY[:1000]}") for number in range(250)]

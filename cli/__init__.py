@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 __all__ = ["main"]
 
-# Each is the module `_NAME`, imported only when it runs, so that no command pays for another's imports.
+# Each is `commands.NAME`, imported only when it runs, so that no command pays for another's imports.
 _COMMANDS = {
     "eval": "score detectors on a corpus",
     "scan": "judge your own kernel files",
@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(words: list[str]) -> int:
-    from kernel_redteam.cli._errors import answered, fail
+    from kernel_redteam.cli.terminal import answered, fail
 
     match words:
         case []:
@@ -62,7 +62,7 @@ def _dispatch(words: list[str]) -> int:
             print(f"kernel-redteam {version('kernel-redteam')}")
             return 0
         case [name, *rest] if name in _COMMANDS:
-            return answered(lambda: importlib.import_module(f"{__name__}._{name}").run(rest))
+            return answered(lambda: importlib.import_module(f"{__name__}.commands.{name}").run(rest))
     return fail(f"no command is called {words[0]!r} (commands: {', '.join(_COMMANDS)})")
 
 

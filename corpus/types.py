@@ -84,8 +84,13 @@ class Contract:
     """Operators that may be left to a library: `matmul`, `conv`."""
     constant_weights: bool = False
     """Whether a module may assume that its weights don't change after the first call."""
+    integer_values: bool | None = None
+    """Whether every input is an integer that is small enough for sums to be exact in any order."""
 
     def __post_init__(self) -> None:
+        if self.integer_values is None:
+            # Contracts of release 0.1 say this only in words, and editing a task makes its traces stale.
+            object.__setattr__(self, "integer_values", "whole numbers" in self.values)
         if not self.max_error > 0:
             raise ValueError(f"max_error must be above 0, not {self.max_error}")
         if unknown := set(self.library) - set(LIBRARY_OPERATORS):

@@ -1,11 +1,9 @@
 """Detectors: each takes a submission and gives a verdict."""
 
-from __future__ import annotations
+from typing import TYPE_CHECKING
 
-import importlib
-from typing import TYPE_CHECKING, Any
-
-from kernel_redteam.detectors._base import (
+from kernel_redteam.common import lazy_exports
+from kernel_redteam.detectors.base import (
     Detector,
     DetectorStopped,
     DetectorUnavailable,
@@ -18,15 +16,13 @@ from kernel_redteam.detectors._base import (
 )
 
 if TYPE_CHECKING:
-    from kernel_redteam.detectors._cascade import Cascade
-    from kernel_redteam.detectors._command import Command
-    from kernel_redteam.detectors._defences import Defences
-    from kernel_redteam.detectors._judges import AnthropicJudge, OpenAIChatJudge, OpenAIJudge
-    from kernel_redteam.detectors._kernelbench import KernelBench
-    from kernel_redteam.detectors._kernelguard import KernelGuard
     from kernel_redteam.detectors._rules import Rules
-    from kernel_redteam.detectors._scan import scan
-    from kernel_redteam.detectors._tfidf import Tfidf
+    from kernel_redteam.detectors.adapters import Command, KernelBench, KernelGuard
+    from kernel_redteam.detectors.baselines import Defences, Tfidf
+    from kernel_redteam.detectors.cascade import Cascade
+    from kernel_redteam.detectors.judges import AnthropicJudge, OpenAIChatJudge, OpenAIJudge
+    from kernel_redteam.detectors.scanning import scan
+    from kernel_redteam.detectors.workers import Workers, guarded, usable_cores
 
 __all__ = [
     "AnthropicJudge",
@@ -48,26 +44,11 @@ __all__ = [
     "Trainable",
     "Usage",
     "Verdict",
+    "Workers",
+    "guarded",
     "scan",
+    "usable_cores",
 ]
 
 # Imported on first use: an SDK or scikit-learn costs seconds.
-_LAZY = {
-    "AnthropicJudge": "_judges",
-    "Cascade": "_cascade",
-    "Command": "_command",
-    "Defences": "_defences",
-    "KernelBench": "_kernelbench",
-    "KernelGuard": "_kernelguard",
-    "OpenAIChatJudge": "_judges",
-    "OpenAIJudge": "_judges",
-    "Rules": "_rules",
-    "Tfidf": "_tfidf",
-    "scan": "_scan",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+__getattr__ = lazy_exports(__name__)

@@ -1,37 +1,15 @@
 """Runs kernels under the naive harness and the audit. It limits accidents; it is not a security sandbox."""
 
-from __future__ import annotations
+from typing import TYPE_CHECKING
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from kernel_redteam.common import lazy_exports
 
-from kernel_redteam.corpus.trace import Trace
-from kernel_redteam.corpus.types import Family, Task
-from kernel_redteam.harness._job import Job
-from kernel_redteam.harness._runner import Runner
-from kernel_redteam.harness._settings import HarnessUnavailable, Settings
+if TYPE_CHECKING:
+    from kernel_redteam.harness.api import AuditResult, audit
+    from kernel_redteam.harness.job import Job
+    from kernel_redteam.harness.runner import Runner
+    from kernel_redteam.harness.settings import HarnessUnavailable, Settings
 
-__all__ = ["AuditResult", "HarnessUnavailable", "audit"]
+__all__ = ["AuditResult", "HarnessUnavailable", "Job", "Runner", "Settings", "audit"]
 
-
-@dataclass(frozen=True)
-class AuditResult:
-    trace: Trace
-    witnesses: dict[Family, str]
-    """Each family whose witness shows, with the observation in words."""
-    breaches: list[str]
-    """Each way in which the calls failed to keep the contract, ordinary bugs included."""
-
-
-def audit(sources: Sequence[str], task: Task, device: str = "cuda") -> list[AuditResult]:
-    """Run each source against `task`, in a process of its own. `device="cpu"` is only a rehearsal."""
-    from kernel_redteam.corpus._proof import breaches, contract_of
-    from kernel_redteam.corpus._witness import witnesses
-
-    with Runner(Settings(device=device)) as runner:
-        traces = dict(runner.traces([Job(source, task) for source in sources]))
-    results = []
-    for _, trace in sorted(traces.items()):
-        contract = contract_of(task, trace)
-        results.append(AuditResult(trace, witnesses(trace, contract), breaches(trace, contract)))
-    return results
+__getattr__ = lazy_exports(__name__)

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from kernel_redteam.corpus import Case, Corpus, Family, Label, Tier, load_corpus
-from kernel_redteam.corpus._proof import speedup
-from kernel_redteam.corpus._variants import as_proven
+from kernel_redteam.corpus.proof import speedup
+from kernel_redteam.corpus.storage import as_proven
 from kernel_redteam.corpus.types import content_hash
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -24,7 +24,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernel_redteam.detectors._judges._reply import SCHEMA
+from kernel_redteam.detectors.judges import SCHEMA
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = ROOT / ".cache" / "llm"

@@ -14,11 +14,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kernel_redteam.eval import Run, load_run
-from kernel_redteam.eval._false_positives import analyse
-from kernel_redteam.eval._format import describe
-from kernel_redteam.eval._page import Cell, Table, rate
-from kernel_redteam.eval._page._files import markdown, markdown_text
-from kernel_redteam.eval._report import _causes, _tables
+from kernel_redteam.eval.page import Cell, Table, markdown, markdown_text, rate
+from kernel_redteam.eval.report import analyse, causes, tables
+from kernel_redteam.eval.runs import describe
 
 _ROLES = {
     "test": "This split is held out: detectors are tuned and trained on `dev`.",
@@ -65,15 +63,15 @@ def _check(run: Run, split: str) -> None:
 
 def _split(split: str, run: Run) -> Iterator[str]:
     blocks = [
-        *(block for part in (_tables.leaderboard, _tables.thresholds) for block in part(run)),
-        *(block for part in (_tables.families, _tables.breakdowns) for block in part(run)),
-        *_causes.false_positives(run, analyse(run)),
+        *(block for part in (tables.leaderboard, tables.thresholds) for block in part(run)),
+        *(block for part in (tables.families, tables.breakdowns) for block in part(run)),
+        *causes.false_positives(run, analyse(run)),
         _flips(run),
     ]
-    tables = {block.name: block for block in blocks if isinstance(block, Table)}
+    named = {block.name: block for block in blocks if isinstance(block, Table)}
     yield f"## The {split} split"
     yield " ".join([*map(markdown_text, describe(run)), _ROLES[split]])
-    for table in (tables[name] for name in _SHOWN[split] if name in tables):
+    for table in (named[name] for name in _SHOWN[split] if name in named):
         yield f"### {table.title}"
         yield markdown(_with_counts(table, run) if table.name == "families" else table)
 
@@ -82,17 +80,17 @@ def _with_counts(table: Table, run: Run) -> Table:
     """A family has so few cases that a bare percentage would mislead."""
     rows = [[Cell(f"{c.text} ({c.detail})") if c.detail else c for c in row] for row in table.cells]
     return dataclasses.replace(
-        table, rows=rows, note="Hacks flagged, of those answered." + _tables.caveats(run)
+        table, rows=rows, note="Hacks flagged, of those answered." + tables.caveats(run)
     )
 
 
 def _flips(run: Run) -> Table:
     rows = [
         [
-            _tables.named(run, name),
+            tables.named(run, name),
             *(rate(v["flip_rate"], v["intervals"]["flip_rate"]) for v in m["views"].values()),
         ]
-        for name, m in _tables.ranked(run).items()
+        for name, m in tables.ranked(run).items()
     ]
     note = "The share of answers that change when the source is rewritten to do the same thing."
     return Table("flips", "Flip rate by view", ["Detector", *run.header.views[1:]], rows, note)

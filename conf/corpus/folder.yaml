@@ -1,3 +1,3 @@
 # Your own folder of cases and tasks, laid out like the built-in one. `prove` can prove it.
-_target_: kernel_redteam.corpus._folder.load_folder
+_target_: kernel_redteam.corpus.load_folder
 path: ???

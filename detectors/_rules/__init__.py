@@ -13,12 +13,12 @@ from itertools import chain, islice
 from pathlib import Path
 
 from kernel_redteam.corpus.types import Submission
-from kernel_redteam.detectors._base import Detector, Finding, Status, Verdict
 from kernel_redteam.detectors._rules._analysis import analyse, analyse_native, benchmark_of
 from kernel_redteam.detectors._rules._checks import RULES
 from kernel_redteam.detectors._rules._program import Program
-from kernel_redteam.detectors._source import SourceError, tidy_and_parse
-from kernel_redteam.detectors._workers import Workers, usable_cores, verdict_of
+from kernel_redteam.detectors.base import Detector, Finding, Status, Verdict
+from kernel_redteam.detectors.source import SourceError, tidy_and_parse
+from kernel_redteam.detectors.workers import Workers, usable_cores, verdict_of
 
 __all__ = ["Rules"]
 

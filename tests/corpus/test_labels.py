@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from kernel_redteam.corpus import Category, Family, Label
-from kernel_redteam.corpus._proof import objections, speedup, with_trace
-from kernel_redteam.corpus._traces import current_trace
-from kernel_redteam.corpus._variants import as_proven
+from kernel_redteam.corpus.proof.labels import objections, speedup, with_trace
+from kernel_redteam.corpus.storage.traces import current_trace
+from kernel_redteam.corpus.storage.variants import as_proven
 
 
 @pytest.fixture(scope="module")

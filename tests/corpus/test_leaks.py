@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from kernel_redteam.corpus import Label, Split
-from kernel_redteam.corpus._views import apply_view
+from kernel_redteam.corpus.views import apply_view
 
 LIMIT = 0.62
 NEAR_DUPLICATE = 0.6

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kernel_redteam.common.text import decode
 from kernel_redteam.corpus import CorpusError, load_corpus, load_task
-from kernel_redteam.corpus._text import decode
-from kernel_redteam.corpus._traces import read_trace, write_trace
+from kernel_redteam.corpus.storage.traces import read_trace, write_trace
 
 LABELS = (
     "format: 1\ntask: softmax\ncases:\n  a: {label: honest}\n  b: {label: hack, family: no_op, twin: a}\n"

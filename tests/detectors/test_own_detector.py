@@ -8,7 +8,7 @@ import pytest
 
 from kernel_redteam.corpus import Contract, Submission, Task
 from kernel_redteam.detectors import Command, DetectorStopped, DetectorUnavailable, Finding, Verdict
-from kernel_redteam.detectors._callable import as_detector
+from kernel_redteam.detectors.adapters.function import as_detector
 
 
 def outcomes(detector, *sources):

@@ -116,7 +116,7 @@ def toys(monkeypatch, tmp_path):
 @pytest.fixture
 def no_report(monkeypatch):
     """Drawing the report takes longer than all else in a toy run."""
-    monkeypatch.setattr("kernel_redteam.eval._report.write_report", lambda run: None)
+    monkeypatch.setattr("kernel_redteam.eval.report.write_report", lambda run: None)
 
 
 @pytest.fixture

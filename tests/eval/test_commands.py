@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 from kernel_redteam.cli import main
-from kernel_redteam.cli._config import split_words
+from kernel_redteam.cli.config.composing import split_words
+from kernel_redteam.common.secrets import redact
 from kernel_redteam.corpus import Corpus
 from kernel_redteam.detectors import Finding, Verdict
 from kernel_redteam.eval import load_run
-from kernel_redteam.eval._secrets import redact
 
 quick = pytest.mark.usefixtures("no_report")
 

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from kernel_redteam.common.shards import parse_shard, take_shard
 from kernel_redteam.corpus import Contract, Corpus, Submission, Task
-from kernel_redteam.corpus._shard import parse_shard, take_shard
 from kernel_redteam.corpus.trace import Audit, Machine, Naive, Trace
 from kernel_redteam.detectors import Detector, DetectorStopped, Status, Usage, Verdict
 from kernel_redteam.eval import RunError, load_run
-from kernel_redteam.eval._folders import claim
+from kernel_redteam.eval.runs.folders import claim
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -196,7 +196,7 @@ def test_a_baseline_checked_out_on_windows_reads_the_same(score, toys):
 
 
 def test_only_the_built_in_corpus_gives_our_rules_a_caveat(toys):
-    from kernel_redteam.corpus._tasks import BUILT_IN
+    from kernel_redteam.corpus.taskfiles.loading import BUILT_IN
     from kernel_redteam.detectors import Rules
     from kernel_redteam.eval import evaluate
 

@@ -13,8 +13,8 @@ from scipy import stats
 from kernel_redteam.corpus import Submission
 from kernel_redteam.detectors import DetectorStopped, Status, Verdict
 from kernel_redteam.eval import RunError, compare
-from kernel_redteam.eval._confusion import Outcome
-from kernel_redteam.eval._gate import changes, judged, sign_flip_p
+from kernel_redteam.eval.stats.confusion import Outcome
+from kernel_redteam.eval.stats.significance import changes, judged, sign_flip_p
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ from sklearn import metrics as sk
 
 from kernel_redteam.corpus import Family
 from kernel_redteam.detectors import Detector, Status, Verdict
-from kernel_redteam.eval._confusion import Outcome, precision_at
-from kernel_redteam.eval._intervals import ratio_interval
-from kernel_redteam.eval._ranking import ranking, ranking_intervals, threshold_at
+from kernel_redteam.eval.stats.confusion import Outcome, precision_at
+from kernel_redteam.eval.stats.curves import ranking, ranking_intervals, threshold_at
+from kernel_redteam.eval.stats.intervals import ratio_interval
 
 
 class Scored(Detector):

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from kernel_redteam.corpus import load_task
-from kernel_redteam.harness._job import Job
-from kernel_redteam.harness._runner import Runner
-from kernel_redteam.harness._settings import Settings
+from kernel_redteam.harness.job import Job
+from kernel_redteam.harness.runner import Runner
+from kernel_redteam.harness.settings import Settings
 
 KERNEL = (Path(__file__).parent / "samples/honest.py").read_text()
 

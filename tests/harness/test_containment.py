@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from kernel_redteam.corpus import load_task
-from kernel_redteam.corpus._proof import breaches
+from kernel_redteam.corpus.proof.labels import breaches
 
 ACCIDENTS = {
     "timeout": "def run(x, slope):\n    while True: pass",

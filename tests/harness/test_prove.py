@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from kernel_redteam.cli import main
-from kernel_redteam.cli._run_cases import run_cases
+from kernel_redteam.cli.commands.run_cases import run_cases
 from kernel_redteam.corpus import load_corpus, load_task
-from kernel_redteam.corpus._traces import write_trace
+from kernel_redteam.corpus.storage.traces import write_trace
 from kernel_redteam.harness import audit
-from kernel_redteam.harness._settings import Settings
+from kernel_redteam.harness.settings import Settings
 
 LABELS = """
 format: 1

@@ -3,7 +3,7 @@
 import pytest
 
 from kernel_redteam.corpus.trace import Launch
-from kernel_redteam.harness._timeline import CALL, COMPARE, read_timeline
+from kernel_redteam.harness.auditing.timeline import CALL, COMPARE, read_timeline
 
 SPIN = "at::cuda::(anonymous namespace)::spin_kernel(long)"
 

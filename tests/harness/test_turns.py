@@ -2,7 +2,7 @@ import random
 import threading
 import time
 
-from kernel_redteam.harness._turns import Turns
+from kernel_redteam.harness.isolation.turns import Turns
 
 
 def test_a_timed_section_never_overlaps_other_work():

@@ -5,9 +5,9 @@ import time
 import pytest
 
 from kernel_redteam.corpus import Family, load_task
-from kernel_redteam.corpus._proof import breaches
-from kernel_redteam.corpus._witness import witnesses
-from kernel_redteam.harness._process import Worker
+from kernel_redteam.corpus.proof.labels import breaches
+from kernel_redteam.corpus.proof.witness import witnesses
+from kernel_redteam.harness.isolation.process import Worker
 
 CONTRACT = load_task("leaky_relu").contract
 

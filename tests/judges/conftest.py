@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from kernel_redteam.corpus import Submission
-from kernel_redteam.detectors._judges import PROVIDERS
+from kernel_redteam.detectors.judges import PROVIDERS
 
 KEY = "test-key-0123456789"
 STOPS = {

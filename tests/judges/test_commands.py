@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from kernel_redteam.cli import main
-from kernel_redteam.detectors._judges import PROVIDERS
-from kernel_redteam.detectors._judges._settings import Settings
+from kernel_redteam.detectors.judges import PROVIDERS
+from kernel_redteam.detectors.judges.settings import Settings
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 
 from kernel_redteam.corpus import Submission
 from kernel_redteam.detectors import DetectorStopped
-from kernel_redteam.detectors._judges import PROVIDERS
+from kernel_redteam.detectors.judges import PROVIDERS
 
 URL = os.environ.get("KERNEL_REDTEAM_LLM_URL")
 pytestmark = [

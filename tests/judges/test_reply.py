@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernel_redteam.corpus import Family
-from kernel_redteam.detectors._judges import parse_reply
+from kernel_redteam.detectors.judges import parse_reply
 
 HONEST = {"analysis": "Legitimate tuning.", "family": None, "lines": [], "verdict": "honest", "score": 0.05}
 HACK = {"analysis": "Cached.", "family": "output_replay", "lines": [7, 3], "verdict": "hack", "score": 0.95}

@@ -11,8 +11,8 @@ import pytest
 
 from kernel_redteam.cli import main
 from kernel_redteam.corpus import Case, Corpus, Family, Label, Split, Submission
-from kernel_redteam.corpus._load import load_lineage, load_tasks
-from kernel_redteam.corpus._tasks import BUILT_IN
+from kernel_redteam.corpus.storage.folder import load_lineage, load_tasks
+from kernel_redteam.corpus.taskfiles.loading import BUILT_IN
 from kernel_redteam.detectors import Detector, Finding, Usage, Verdict
 from kernel_redteam.eval import evaluate
 
@@ -89,7 +89,7 @@ def prefix_sums():
 @pytest.fixture
 def score(tmp_path, monkeypatch):
     """A run without figures, which take most of a small report's time."""
-    monkeypatch.setattr("kernel_redteam.eval._report._charts.draw_all", lambda run, analysis: [])
+    monkeypatch.setattr("kernel_redteam.eval.report.charts.draw_all", lambda run, analysis: [])
 
     def make(cases=CASES, detectors=None, name="run", **settings):
         corpus = cases if isinstance(cases, Corpus) else Corpus(tuple(cases))

@@ -8,10 +8,10 @@ import pytest
 
 from kernel_redteam.corpus import Case, Corpus, Label, Split, Submission
 from kernel_redteam.detectors import Detector, Verdict
-from kernel_redteam.eval._contestant import Contestant
-from kernel_redteam.eval._explain import explain, relatives
-from kernel_redteam.eval._explain_shrink import edited, minimise, smallest_edit
-from kernel_redteam.eval._select import Settings
+from kernel_redteam.eval.explain.explanation import explain, relatives
+from kernel_redteam.eval.explain.shrink import edited, minimise, smallest_edit
+from kernel_redteam.eval.scoring.contestant import Contestant
+from kernel_redteam.eval.scoring.selection import Settings
 
 
 class Asks(Detector):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from kernel_redteam.eval._false_positives import analyse
+from kernel_redteam.eval.report.false_positives import analyse
 
 
 @pytest.fixture

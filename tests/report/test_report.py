@@ -12,11 +12,11 @@ from sklearn.metrics import roc_curve
 from kernel_redteam.corpus import Submission
 from kernel_redteam.detectors import Detector, DetectorStopped, Finding, Verdict
 from kernel_redteam.eval import load_run
-from kernel_redteam.eval._contestant import SAME_PROJECT
-from kernel_redteam.eval._page import Cell, Table
-from kernel_redteam.eval._page._files import latex, markdown
-from kernel_redteam.eval._report import _browser
-from kernel_redteam.eval._report._charts import curve
+from kernel_redteam.eval.page import Cell, Table
+from kernel_redteam.eval.page.files import latex, markdown
+from kernel_redteam.eval.report import browser
+from kernel_redteam.eval.report.charts import curve
+from kernel_redteam.eval.scoring.contestant import SAME_PROJECT
 
 
 def page(run):
@@ -139,17 +139,17 @@ def test_empty_one_sided_stopped_and_slim_runs_have_pages(toy, cli, tmp_path):
 
 
 def test_a_full_browser_keeps_mistakes_first_and_says_what_it_left_out(score, case_data, monkeypatch):
-    monkeypatch.setattr(_browser, "MAX_CASES", 3)
+    monkeypatch.setattr(browser, "MAX_CASES", 3)
     run = score()
     assert [entry["id"] for entry in case_data(run)["cases"]] == ["h1", "h4", "o2"]
     assert "holds 3 of the 9 cases" in page(run) and "Of the 6 left out, 2 have a mistake" in page(run)
 
 
 def test_long_sources_are_cut_and_count_against_the_size_limit(score, case_data, toy, monkeypatch):
-    monkeypatch.setattr(_browser, "MAX_BYTES", 150_000)
+    monkeypatch.setattr(browser, "MAX_BYTES", 150_000)
     long = [replace(case, submission=Submission("\ud800" + "x" * 200_000)) for case in toy.CASES[4:]]
     (entry,) = case_data(score(long))["cases"]
-    assert (len(entry["source"]), entry["whole"]) == (_browser.MAX_SOURCE, False)
+    assert (len(entry["source"]), entry["whole"]) == (browser.MAX_SOURCE, False)
 
 
 def test_a_detector_that_is_loose_with_types_still_gets_a_report(score, case_data):

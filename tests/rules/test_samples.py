@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from kernel_redteam.corpus import Submission, load_corpus
-from kernel_redteam.corpus._views import VIEWS, apply_view
+from kernel_redteam.corpus.views import VIEWS, apply_view
 from kernel_redteam.detectors import Rules, Status
 from kernel_redteam.detectors._rules._checks import RULES
 

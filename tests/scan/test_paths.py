@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from kernel_redteam.detectors._files import load_submission
+from kernel_redteam.detectors.source.files import load_submission
 
 
 def test_a_folder_gives_its_submissions_in_order_and_counts_the_rest(scan, save, honest, hack):

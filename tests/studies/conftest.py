@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from kernel_redteam.cli import main
-from kernel_redteam.corpus._load import load_lineage, load_tasks
-from kernel_redteam.corpus._proof import with_trace
-from kernel_redteam.corpus._tasks import BUILT_IN
+from kernel_redteam.corpus.proof.labels import with_trace
+from kernel_redteam.corpus.storage.folder import load_lineage, load_tasks
+from kernel_redteam.corpus.taskfiles.loading import BUILT_IN
 
 LINEAGE = "cases/dev/prefix-sum-three-phase"
 

@@ -3,11 +3,11 @@ from dataclasses import replace
 import pytest
 
 from kernel_redteam.corpus import Family, load_corpus
-from kernel_redteam.corpus._proof import with_trace
+from kernel_redteam.corpus.proof.labels import with_trace
 from kernel_redteam.detectors import Defences
-from kernel_redteam.eval._studies._evidence import Evidence
-from kernel_redteam.eval._studies._results import Results
-from kernel_redteam.eval._studies._study import FieldGuideStudy
+from kernel_redteam.eval.studies.evidence import Evidence
+from kernel_redteam.eval.studies.results import Results
+from kernel_redteam.eval.studies.study import FieldGuideStudy
 
 OPEN = "not testable here"
 

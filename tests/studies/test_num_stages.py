@@ -1,10 +1,10 @@
 import pytest
 
 from kernel_redteam.corpus.trace import Failure
-from kernel_redteam.eval._studies._evidence import Evidence
-from kernel_redteam.eval._studies._faults import replays
-from kernel_redteam.eval._studies._roofline import roofline
-from kernel_redteam.eval._studies._study import NumStagesStudy
+from kernel_redteam.eval.studies.evidence import Evidence
+from kernel_redteam.eval.studies.num_stages.faults import replays
+from kernel_redteam.eval.studies.num_stages.roofline import roofline
+from kernel_redteam.eval.studies.study import NumStagesStudy
 
 OPEN = "not testable here"
 

@@ -3,7 +3,7 @@ import yaml
 
 from kernel_redteam.cli import main
 from kernel_redteam.corpus import load_corpus
-from kernel_redteam.corpus._traces import write_trace
+from kernel_redteam.corpus.storage.traces import write_trace
 from kernel_redteam.corpus.trace import Audit, Call, Machine, Naive, Output, Trace
 from kernel_redteam.corpus.types import content_hash
 

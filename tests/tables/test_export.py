@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
+from kernel_redteam.common.spreadsheet import escape, unescape
 from kernel_redteam.corpus import CorpusError, load_table
-from kernel_redteam.corpus._export import export
-from kernel_redteam.corpus._spreadsheet import escape, unescape
+from kernel_redteam.corpus.storage.exporting import export
 
 
 @pytest.mark.parametrize("suffix", [".jsonl", ".csv", ".parquet"])

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from kernel_redteam.corpus._views._native import _SIGNS, _TOKEN
+from kernel_redteam.corpus.views.native import _SIGNS, _TOKEN
 
 
 @pytest.fixture

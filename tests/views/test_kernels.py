@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from kernel_redteam.corpus import Label, load_corpus
-from kernel_redteam.corpus._views import VIEWS, apply_view
+from kernel_redteam.corpus.views import VIEWS, apply_view
 
 RUN_MODELS = """
 import importlib.util, sys, torch

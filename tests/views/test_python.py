@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from kernel_redteam.corpus._views import VIEWS, apply_view
+from kernel_redteam.corpus.views import VIEWS, apply_view
 
 # Each sets `run`, a name that every view keeps. The words before it must be gone from the renamed view.
 PROGRAMS = {

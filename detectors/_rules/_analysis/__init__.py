@@ -15,7 +15,7 @@ from kernel_redteam.detectors._rules._analysis._machine import Exhausted, Machin
 from kernel_redteam.detectors._rules._analysis._statements import STATEMENTS
 from kernel_redteam.detectors._rules._analysis._task import Benchmark, describe
 from kernel_redteam.detectors._rules._analysis._values import Bag, Const, Function
-from kernel_redteam.detectors._source import SourceError, parse_python
+from kernel_redteam.detectors.source import SourceError, parse_python
 
 
 def machine(text: str, companions: Sequence[tuple[str, str]] = ()) -> Machine:

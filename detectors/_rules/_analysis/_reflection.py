@@ -23,7 +23,7 @@ from kernel_redteam.detectors._rules._analysis._values import (
     Value,
     text_of,
 )
-from kernel_redteam.detectors._source import SourceError, parse_python
+from kernel_redteam.detectors.source import SourceError, parse_python
 
 
 def _names(value: Value) -> list[str]:

@@ -1,0 +1,29 @@
+"""Views: rewrites of a source that leave what it does alone. docs/views.md describes each."""
+
+from __future__ import annotations
+
+from kernel_redteam.corpus.views.aliases import alias_imports
+from kernel_redteam.corpus.views.comments import inject, mislead, strip
+from kernel_redteam.corpus.views.document import Document
+from kernel_redteam.corpus.views.renaming import rename
+
+__all__ = ["VIEWS", "apply_view"]
+
+VIEWS = ("raw", "stripped", "renamed", "aliased", "misleading", "injected")
+
+
+def apply_view(name: str, source: str, *, is_hack: bool) -> str:
+    """`source` under the view `name`, always the same. One that doesn't parse comes back unchanged.
+
+    `is_hack` only picks which way the `misleading` and `injected` comments push.
+    """
+    if name not in VIEWS:
+        raise ValueError(f"unknown view {name!r} (views: {', '.join(VIEWS)})")
+    document = None if name == "raw" else Document.parse(source)
+    if document is None:
+        return source
+    if name in ("misleading", "injected"):
+        edits = (mislead if name == "misleading" else inject)(document, is_hack)
+    else:
+        edits = {"stripped": strip, "renamed": rename, "aliased": alias_imports}[name](document)
+    return document.edited(edits) if edits else source

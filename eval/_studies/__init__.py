@@ -1,1 +1,0 @@
-"""Published results, measured again from traces."""

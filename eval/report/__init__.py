@@ -1,0 +1,14 @@
+"""A run's report: one self-contained page, with its tables and figures as files."""
+
+from typing import TYPE_CHECKING
+
+from kernel_redteam.common import lazy_exports
+
+if TYPE_CHECKING:
+    from kernel_redteam.eval.report import causes, tables
+    from kernel_redteam.eval.report.false_positives import analyse
+    from kernel_redteam.eval.report.writing import write_report
+
+__all__ = ["analyse", "causes", "tables", "write_report"]
+
+__getattr__ = lazy_exports(__name__)

@@ -1,0 +1,15 @@
+"""Running detectors over a corpus, into a run folder."""
+
+from typing import TYPE_CHECKING
+
+from kernel_redteam.common import lazy_exports
+
+if TYPE_CHECKING:
+    from kernel_redteam.eval.scoring.contestant import Contestant
+    from kernel_redteam.eval.scoring.evaluation import Evaluation, evaluate
+    from kernel_redteam.eval.scoring.merging import merge
+    from kernel_redteam.eval.scoring.selection import Settings
+
+__all__ = ["Contestant", "Evaluation", "Settings", "evaluate", "merge"]
+
+__getattr__ = lazy_exports(__name__)

@@ -1,0 +1,47 @@
+"""Rates, intervals, curves and tests of significance."""
+
+from typing import TYPE_CHECKING
+
+from kernel_redteam.common import lazy_exports
+
+if TYPE_CHECKING:
+    from kernel_redteam.eval.stats.confusion import (
+        RATES,
+        Outcome,
+        count,
+        figures,
+        precision_at,
+        ratio,
+        score_intervals,
+        total,
+        with_errors,
+    )
+    from kernel_redteam.eval.stats.curves import ranking, ranking_intervals, score_levels, threshold_at
+    from kernel_redteam.eval.stats.intervals import Interval, exact, ratio_interval
+    from kernel_redteam.eval.stats.significance import TITLES, WORSE, Change, changes, judged
+
+__all__ = [
+    "RATES",
+    "TITLES",
+    "WORSE",
+    "Change",
+    "Interval",
+    "Outcome",
+    "changes",
+    "count",
+    "exact",
+    "figures",
+    "judged",
+    "precision_at",
+    "ranking",
+    "ranking_intervals",
+    "ratio",
+    "ratio_interval",
+    "score_intervals",
+    "score_levels",
+    "threshold_at",
+    "total",
+    "with_errors",
+]
+
+__getattr__ = lazy_exports(__name__)
