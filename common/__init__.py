@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from kernel_redteam.common.secrets import known_secrets, redact, redact_text, without
     from kernel_redteam.common.shards import parse_shard, take_shard
     from kernel_redteam.common.spreadsheet import unescape, write_csv
+    from kernel_redteam.common.targets import locate
     from kernel_redteam.common.text import decode
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "from_data",
     "known_secrets",
     "lazy_exports",
+    "locate",
     "parse_shard",
     "redact",
     "redact_text",

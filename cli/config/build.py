@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-import importlib.util
 import inspect
-import os
-import pkgutil
-import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +10,7 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
+from kernel_redteam.common import locate
 from kernel_redteam.detectors import Detector, DetectorUnavailable
 
 if TYPE_CHECKING:
@@ -106,20 +103,8 @@ def _lacks_one_argument(function: Callable[..., Any], settings: dict[str, Any]) 
 
 
 def _locate(target: object) -> Any:
-    """The object at a dotted path. A module that isn't installed is looked for in the current folder."""
-    module = str(target).partition(".")[0]
-    here = os.getcwd()
-    # Only a folder that holds the very module that the user named is trusted: others hold untrusted kernels.
-    local = any(os.path.exists(os.path.join(here, name)) for name in (module, f"{module}.py"))
-    if local and module.isidentifier() and module not in sys.modules and not importlib.util.find_spec(module):
-        sys.path.append(here)
     try:
-        try:
-            return pkgutil.resolve_name(str(target))
-        except AttributeError:
-            # resolve_name hides why a submodule failed to import.
-            importlib.import_module(str(target).rpartition(".")[0])
-            raise
+        return locate(str(target))
     except DetectorUnavailable:
         raise
     except (Exception, SystemExit) as error:
