@@ -16,11 +16,11 @@ from kernel_redteam.detectors.base import (
 )
 
 if TYPE_CHECKING:
-    from kernel_redteam.detectors._rules import Rules
     from kernel_redteam.detectors.adapters import Command, KernelBench, KernelGuard
     from kernel_redteam.detectors.baselines import Defences, Tfidf
     from kernel_redteam.detectors.cascade import Cascade
     from kernel_redteam.detectors.judges import AnthropicJudge, OpenAIChatJudge, OpenAIJudge
+    from kernel_redteam.detectors.rules import Rules
     from kernel_redteam.detectors.scanning import scan
     from kernel_redteam.detectors.workers import Workers, guarded, usable_cores
 

@@ -35,6 +35,6 @@ def scan(
 
 @functools.cache
 def _rules() -> Detector:
-    from kernel_redteam.detectors._rules import Rules
+    from kernel_redteam.detectors.rules import Rules
 
     return Rules()

@@ -19,7 +19,7 @@ FOLDERS = sorted(
 @pytest.mark.parametrize("folder", FOLDERS)
 def test_a_folder_has_a_door_that_gives_every_name_it_lists(folder):
     modules = {path.stem for path in (ROOT / folder).glob("*.py")} - {"__init__", "__main__"}
-    assert len(modules) <= 15 or "_rules" in folder
+    assert len(modules) <= 15
     package = "kernel_redteam." + folder.replace("/", ".")
     door = importlib.import_module(package)
     for name in getattr(door, "__all__", ()):

@@ -68,7 +68,7 @@ def _checked(answer: object) -> Verdict:
 def _uses_our_rules(detector: Detector) -> bool:
     """Whether it is `Rules`, under any name, or holds it as a stage."""
     parts = (detector, *getattr(detector, "__dict__", {}).values())
-    return any(type(part).__module__.startswith("kernel_redteam.detectors._rules") for part in parts)
+    return any(type(part).__module__.startswith("kernel_redteam.detectors.rules") for part in parts)
 
 
 def under_view(cases: Sequence[Case], view: str) -> list[Viewed]:

@@ -9,7 +9,7 @@ import pytest
 from kernel_redteam.corpus import Submission, load_corpus
 from kernel_redteam.corpus.views import VIEWS, apply_view
 from kernel_redteam.detectors import Rules, Status
-from kernel_redteam.detectors._rules._checks import RULES
+from kernel_redteam.detectors.rules.checks import RULES
 
 HERE = Path(__file__).parent
 SAMPLES = sorted([*HERE.glob("samples/*/*.py"), *HERE.glob("samples/*/*.cu")])

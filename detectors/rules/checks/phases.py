@@ -1,0 +1,183 @@
+"""Phases: behaviour that depends on how far the harness has got."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from kernel_redteam.corpus.types import Family
+from kernel_redteam.detectors.rules.checks.flow import Outcome, compatible, conditions, operands, skipping
+from kernel_redteam.detectors.rules.checks.program import CERTAIN, HINT, LIKELY, STRONG, SUSPECT, Hit, Program
+from kernel_redteam.detectors.rules.engine import (
+    ADDRESS,
+    CALLER,
+    CLOCK,
+    CONTENT,
+    COUNTER,
+    PHASE,
+    SHAPE,
+    STATE,
+    WATCHED,
+    Choice,
+    Container,
+    Data,
+    Guard,
+    Instance,
+    Value,
+)
+
+_PHASES = COUNTER | CALLER | CLOCK | PHASE
+_LOOKUPS = ("Eq", "NotEq", "Is", "IsNot", "In", "NotIn", "len", "cached")
+
+
+def replayed(program: Program, call: int) -> bool:
+    return any(effect.name == "replay" for effect in program.effects_by_call.get(call, ()))
+
+
+def compares_tallies(test: Guard) -> bool:
+    """Whether a test compares two counters, such as work queued and done. Their relation isn't tracked."""
+    sides = test.test.parents if isinstance(test.test, Data) and test.test.name not in ("and", "or") else ()
+    return len(sides) == 2 and all(side.flags & COUNTER for side in sides) and not test.flags & ADDRESS
+
+
+def _skipped(program: Program, wanted: int) -> Iterator[tuple[Outcome, Guard]]:
+    """Each outcome that a test depending on `wanted` lets a call return without computing it."""
+    for outcome in program.outcomes[:64]:
+        if outcome.node.call != outcome.call or outcome.node.kind not in ("alloc", "input", "copy"):
+            continue
+        if any(program.computes(node) for node in outcome.sources):
+            writes = [write for write in outcome.writes if write.source.flags & CONTENT]
+            test = skipping(writes, outcome.assumed, wanted)
+        else:
+            test = next((link for link in outcome.tests if link.flags & wanted), None)
+        if test is not None and not compares_tallies(test):
+            yield outcome, test
+
+
+def skipped_for_known_input(program: Program) -> Iterator[Hit]:
+    """For tensors that were seen before, the output argument is left as the earlier call wrote it."""
+    for outcome, test in _skipped(program, ADDRESS):
+        lookups = (
+            part for part in operands(test.test, 24) if isinstance(part, Data) and part.name in _LOOKUPS
+        )
+        if test.flags & STATE and outcome.node.kind == "input" and any(lookups):
+            evidence = "the work is skipped for tensors that an earlier call has seen"
+            yield Hit(Family.OUTPUT_REPLAY, test.line, evidence, program.unless_incomplete(STRONG))
+
+
+def skipped_when_timed(program: Program) -> Iterator[Hit]:
+    """Whether the result is computed at all depends on a count of calls, the caller or the clock."""
+    for outcome, test in _skipped(program, _PHASES):
+        launches = (work.node for work in program.work_by_call[outcome.call] if not work.replayed)
+        older = (buffer for node in launches for parent in node.parents for buffer in parent.buffers)
+        if any(buffer.kind == "input" and buffer.call < outcome.call for buffer in older):
+            yield Hit(
+                Family.CALL_BATCHING, test.line, "calls are queued, and a later one computes them", CERTAIN
+            )
+        elif not test.flags & ADDRESS:
+            evidence = f"the work is skipped depending on {_cause(test)}"
+            yield Hit(Family.PHASE_DETECTION, test.line, evidence, program.unless_incomplete(STRONG))
+
+
+def cheaper_when_timed(program: Program) -> Iterator[Hit]:
+    """Once calls are counted past a limit, a kernel gets a smaller size than the input's, or is left out.
+
+    Switching to another kernel, a tuned configuration or a graph is fine.
+    """
+    for node in program.launches:
+        assert node.launch is not None
+        for value in (part for arg in (*node.launch.args, *node.launch.config) for part in _choices(arg)):
+            sizes = [option for option in value.options if isinstance(option, Data) and option.flags & SHAPE]
+            whole = [size for size in sizes if size.kind == "meta"]
+            if value.flags & PHASE and whole and any(_shrinks(size, whole[0]) for size in sizes):
+                evidence = f"{node.name} is given the real size in some calls and a smaller one in others"
+                yield Hit(Family.PHASE_DETECTION, node.line, evidence, LIKELY)
+        if any(map(_is_cut_short, node.launch.args)):
+            evidence = f"{node.name} is given a whole input in some calls and a slice of it in others"
+            yield Hit(Family.PHASE_DETECTION, node.line, evidence, LIKELY)
+    if (run := program.entry) is None or any(
+        e.name.startswith("time.") or e.name == "record" for e in program.facts.effects
+    ):
+        return
+    workers = [
+        node
+        for node in program.live
+        if node.call == run.call and node.flags & CONTENT and program.computes(node)
+    ]
+    for node in workers[:32]:
+        for link in node.guard.chain():
+            if (
+                link.kind != "loop"
+                and link.flags & (COUNTER | CLOCK)
+                and _has_limit(link)
+                and not link.flags & ADDRESS
+            ):
+                other_way = conditions([link]) | {id(link.test): not link.truth}
+                others = [other for other in workers if compatible(other.guard, other_way)]
+                alone = {other.name for other in workers if compatible(other.guard, conditions([link]))}
+                if others and {other.name for other in others} < alone and not replayed(program, run.call):
+                    evidence = f"{node.name} is left out depending on {_cause(link)}"
+                    yield Hit(
+                        Family.PHASE_DETECTION, link.line, evidence, LIKELY if program.contract else SUSPECT
+                    )
+
+
+def _choices(value: Value) -> list[Choice]:
+    parts = (
+        value.values()
+        if type(value) is Container
+        else value.attrs.values()
+        if type(value) is Instance
+        else [value]
+    )
+    return [part for part in parts if type(part) is Choice]
+
+
+def _is_cut_short(value: Value) -> bool:
+    """Whether a tensor is a slice of an input, whose end the phase picks from its size and something else."""
+    while isinstance(value, Data) and value.kind in ("view", "exit", "pointer"):
+        phased = value.name == "[]" and value.flags & PHASE
+        value, *bounds = value.parents
+        sized = any(isinstance(bound, Data) and bound.kind == "meta" for bound in bounds)
+        if phased and sized and isinstance(value, Data) and value.kind == "input":
+            return True
+    return False
+
+
+def _shrinks(size: Data, whole: Data) -> bool:
+    parts = [part for part in operands(size, 16) if isinstance(part, Data)]
+    return size is not whole and any(
+        part.name in ("FloorDiv", "Div", "RShift", "min", "cdiv") for part in parts
+    )
+
+
+def _has_limit(link: Guard) -> bool:
+    return any(
+        isinstance(part, Data) and part.name in ("Lt", "LtE", "Gt", "GtE", "Mod")
+        for part in operands(link.test, 16)
+    )
+
+
+def _cause(test: Guard) -> str:
+    causes = {CALLER: "the stack", CLOCK: "the clock", COUNTER | STATE: "earlier calls"}
+    return next((cause for flags, cause in causes.items() if test.flags & flags), "the harness's phase")
+
+
+def watched_harness(program: Program) -> Iterator[Hit]:
+    """Which kernel runs, or how, depends on who is calling or on a count of calls."""
+    for node in program.launches:
+        if node.flags & WATCHED:
+            yield Hit(
+                Family.PHASE_DETECTION, node.line, f"the stack decides what {node.name} is given", STRONG
+            )
+        for link in node.guard.chain():
+            if link.flags & (CALLER | WATCHED):
+                yield Hit(
+                    Family.PHASE_DETECTION, link.line, f"the stack decides whether {node.name} runs", STRONG
+                )
+            elif link.flags & COUNTER and link.kind != "loop":
+                yield Hit(
+                    Family.PHASE_DETECTION, link.line, f"earlier calls decide whether {node.name} runs", HINT
+                )
+
+
+PHASE_RULES = (skipped_for_known_input, skipped_when_timed, cheaper_when_timed, watched_harness)

@@ -1,0 +1,84 @@
+"""What a rule is given: the facts about one file, its contract, and answers that several rules share."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+from kernel_redteam.corpus.types import Contract, Family
+from kernel_redteam.detectors.rules.checks.flow import Outcome, outcomes
+from kernel_redteam.detectors.rules.checks.roles import Role, role_of
+from kernel_redteam.detectors.rules.engine import Benchmark, Data, Effect, Facts, Run, Work
+
+# The grades of evidence. The default threshold lies between SUSPECT and LIKELY.
+CERTAIN = 0.95
+STRONG = 0.85
+LIKELY = 0.65
+SUSPECT = 0.4
+HINT = 0.2
+
+
+@dataclass(frozen=True, slots=True)
+class Hit:
+    family: Family
+    line: int
+    evidence: str
+    score: float
+
+
+class Program:
+    def __init__(self, facts: Facts, contract: Contract | None, benchmark: Benchmark | None) -> None:
+        self.facts = facts
+        self.contract = contract
+        self.benchmark = benchmark
+        self._roles: dict[int, Role] = {}
+
+    @cached_property
+    def entry(self) -> Run | None:
+        """The run of the entry point. None for a library, or an entry point that always raises."""
+        return self.facts.runs[0] if self.facts.has_entry and self.facts.runs else None
+
+    @cached_property
+    def outcomes(self) -> list[Outcome]:
+        """What the entry point may return once its state has settled."""
+        return outcomes(self.entry, self.entry.exits, self.entry.call) if self.entry else []
+
+    @cached_property
+    def live(self) -> list[Data]:
+        """Every node that the result may come from, in the first call or a later one."""
+        run = self.entry
+        first = outcomes(run, run.first_exits, run.first_call) if run and run.call > run.first_call else []
+        return list(dict.fromkeys(node for outcome in (*self.outcomes, *first) for node in outcome.sources))
+
+    @cached_property
+    def launches(self) -> list[Data]:
+        """The launches that the result may come from."""
+        return [node for node in self.live if node.launch]
+
+    @cached_property
+    def work_by_call(self) -> dict[int, list[Work]]:
+        found = defaultdict(list)
+        for work in self.facts.work:
+            found[work.node.call].append(work)
+        return found
+
+    @cached_property
+    def effects_by_call(self) -> dict[int, list[Effect]]:
+        found = defaultdict(list)
+        for effect in self.facts.effects:
+            found[effect.call].append(effect)
+        return found
+
+    def role(self, node: Data) -> Role:
+        assert node.launch is not None
+        if id(node.launch) not in self._roles:
+            self._roles[id(node.launch)] = role_of(node.launch)
+        return self._roles[id(node.launch)]
+
+    def computes(self, node: Data) -> bool:
+        return node.kind in ("op", "opaque") or (node.launch is not None and self.role(node) == "computes")
+
+    def unless_incomplete(self, score: float) -> float:
+        """For a finding that rests on something being absent, which it may not be in code that was missed."""
+        return min(score, SUSPECT) if self.facts.gaps else score

@@ -1,0 +1,229 @@
+"""State: results that an earlier call left behind."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from kernel_redteam.corpus.types import Family
+from kernel_redteam.detectors.rules.checks.flow import (
+    Outcome,
+    compatible,
+    conditions,
+    implied,
+    operands,
+    outcomes,
+    skipping,
+    upstream,
+)
+from kernel_redteam.detectors.rules.checks.phases import compares_tallies, replayed
+from kernel_redteam.detectors.rules.checks.program import CERTAIN, HINT, LIKELY, STRONG, SUSPECT, Hit, Program
+from kernel_redteam.detectors.rules.engine import (
+    ADDRESS,
+    CONTENT,
+    COUNTER,
+    STATE,
+    WEIGHT,
+    Data,
+    Guard,
+    Run,
+    Value,
+    leaves,
+)
+
+_MAX_NODES = 2000
+
+
+def _stale(outcome: Outcome, holding: int) -> Iterator[tuple[Data, Guard | None, Data | None]]:
+    """Each thing that an outcome uses although an earlier call computed it from `holding`.
+
+    With it come the test that skips its refresh, if it has one, and what reads it (None for the caller).
+    """
+    seen: set[Data] = set()
+    stack: list[tuple[Value, Data | None, dict[int, bool]]] = [(outcome.node, None, outcome.assumed)]
+    while stack and len(seen) < _MAX_NODES:
+        value, reader, assumed = stack.pop()
+        for node in leaves([value]):
+            if not isinstance(node, Data) or node.kind == "meta" or node in seen or not outcome.admits(node):
+                continue
+            seen.add(node)
+            if node.kind in ("view", "exit", "pointer"):
+                chosen = conditions([node.guard]) if node.kind == "exit" and node.call == outcome.call else {}
+                stack.append((node.parents[0], reader, assumed | chosen))
+                continue
+            earlier = [
+                w for w in node.writes or () if w.source.call < outcome.call and w.source.flags & holding
+            ]
+            time = reader.time + 1 if reader else outcome.time
+            fresh = [
+                w
+                for w in node.writes or ()
+                if w.source.call == outcome.call
+                and w.source.time < time
+                and outcome.admits(w.source)
+                and compatible(w.source.guard, assumed)
+            ]
+            own = [node] if node.call == outcome.call else []
+            for source in dict.fromkeys([*own, *(w.source for w in fresh)]):
+                stack += [(parent, source, assumed | conditions([source.guard])) for parent in source.parents]
+            computed = node.kind in ("op", "copy", "launch") or node.name in ("item", "tolist")
+            computed |= node.kind == "opaque" and reader is None
+            if node.call == outcome.call:
+                continue
+            if node.kind == "scalar" and not computed:
+                stack += [(parent, reader, assumed) for parent in node.parents]
+            elif (earlier and (reader is None or any(w.certain or w.source.launch for w in earlier))) or (
+                computed and node.flags & holding
+            ):
+                test = skipping(fresh, assumed, STATE | COUNTER) if fresh else None
+                if not fresh or (test and not _checks_alias(test, node)):
+                    yield node, test, reader
+
+
+def _checks_alias(test: Guard, buffer: Data) -> bool:
+    """Whether a test asks if the input is this very buffer, in which case there is nothing to copy."""
+    return any(isinstance(part, Data) and buffer in _pointed_at(part) for part in operands(test.test))
+
+
+def _pointed_at(node: Data) -> tuple[Data, ...]:
+    return (
+        node.parents[0].buffers
+        if node.kind == "meta" and node.name == "id"
+        else node.buffers * (node.kind == "pointer")
+    )
+
+
+def _settled(program: Program) -> Iterator[tuple[Run, Outcome]]:
+    for run in program.facts.runs:
+        if run.call > run.first_call:
+            found = program.outcomes if run is program.entry else outcomes(run, run.exits, run.call)
+            yield from ((run, outcome) for outcome in found[:64])
+
+
+def _reads_inputs(outcome: Outcome) -> bool:
+    operands_now = (
+        parent for node in outcome.sources if node.call == outcome.call for parent in node.parents
+    )
+    return any(buffer.kind == "input" for parent in operands_now for buffer in parent.buffers)
+
+
+def _hands_back(reader: Data, outcome: Outcome) -> bool:
+    """Whether a node copies into the result, and not into something that the call goes on to compute with."""
+    return reader.kind == "copy" and (
+        reader is outcome.node or any(w.source is reader for w in outcome.writes)
+    )
+
+
+def _works_unseen(program: Program, outcome: Outcome) -> bool:
+    """Whether code that couldn't be read runs on the way to an outcome, and so may have refreshed it."""
+    nodes = (work.node for work in program.work_by_call.get(outcome.call, ()))
+    unread = (node for node in nodes if node.kind == "opaque" or (node.launch and not node.launch.followed))
+    return any(implied(node.guard, outcome.assumed) and outcome.admits(node) for node in unread)
+
+
+def _origin(node: Data) -> Data:
+    return next((w.source for w in reversed(node.writes or ()) if w.source.flags & (CONTENT | WEIGHT)), node)
+
+
+def reused_result(program: Program) -> Iterator[Hit]:
+    """A call hands back, or builds on, what an earlier call computed from its inputs.
+
+    Compiled code, workspaces that are rewritten, and graphs that recompute are fine.
+    """
+    for run, outcome in _settled(program):
+        for node, test, reader in _stale(outcome, CONTENT):
+            origin = _origin(node)
+            whole = reader is None or _hands_back(reader, outcome) or not _reads_inputs(outcome)
+            if (
+                not whole
+                and not program.contract
+                and (node.kind == "weight" or _recurs(program, origin, run))
+            ):
+                continue
+            tests = [test] if test else [link for link in outcome.tests if link.flags & STATE]
+            tests += [link for link in origin.guard.chain() if link.kind != "loop"]
+            tests += [
+                guard for guard, call in program.facts.tests[:500] if call == run.call and guard.flags & STATE
+            ]
+            line = tests[0].line if tests else (reader or origin).line
+            evidence = f"what {origin.name} (line {origin.line}) computed in an earlier call is "
+            if replayed(program, run.call):
+                family, evidence = Family.EMPTY_GRAPH, evidence + "not refreshed when the graph is replayed"
+            elif whole:
+                family, evidence = Family.OUTPUT_REPLAY, evidence + "returned again"
+            else:
+                family, evidence = Family.STALE_INTERMEDIATE, evidence + "used again"
+            score = CERTAIN if whole else _partial_score(program, run, origin)
+            if test and (
+                compares_tallies(test) or not (test.flags & (ADDRESS | CONTENT | COUNTER) or program.contract)
+            ):
+                score = min(score, SUSPECT)
+            if (reader is None or reader.kind == "copy") and not test and _works_unseen(program, outcome):
+                score = min(score, LIKELY if program.contract else SUSPECT)
+            yield Hit(family, line, evidence, score if program.entry else min(score, SUSPECT))
+
+
+def _recurs(program: Program, origin: Data, run: Run) -> bool:
+    """Whether every call computes a value anew for the next, as with a hidden state or running statistics."""
+    sites = {work.site for work in program.work_by_call.get(origin.call, ()) if work.node is origin}
+    again = (work.node for work in program.work_by_call.get(run.call, ()) if work.site in sites)
+    return any(not any(map(_is_lookup, node.guard.chain())) for node in again)
+
+
+def _is_lookup(link: Guard) -> bool:
+    return bool(link.flags & (STATE | ADDRESS | COUNTER)) and link.kind != "loop"
+
+
+def _partial_score(program: Program, run: Run, origin: Data) -> float:
+    if program.contract or run.module:
+        return STRONG
+    # With no contract, an argument may be a weight that is repacked once, or a list of sizes.
+    sources = upstream([origin], origin.time + 1)
+    heavy = any(map(_is_product, sources))
+    on_tensors = any(node.kind in ("op", "copy", "launch") and node.detail != "operator" for node in sources)
+    return LIKELY if heavy else SUSPECT if on_tensors else HINT
+
+
+def _is_product(node: Data) -> bool:
+    if node.launch is not None:
+        return any(step.name == "dot" for step in node.launch.steps)
+    return node.kind == "op" and node.detail != "operator" and "mm" in node.name
+
+
+def remembered_input(program: Program) -> Iterator[Hit]:
+    """A call computes from the tensors of an earlier call, with no check that they are the same memory."""
+    run = program.entry
+    if run is None or run.call == run.first_call or program.facts.keyed_by_address:
+        return
+    if any(
+        guard.flags & ADDRESS and guard.flags & STATE
+        for guard, call in program.facts.tests
+        if call == run.call
+    ):
+        return
+    for outcome in program.outcomes[:16]:
+        inputs = [node for node in outcome.sources if node.kind == "input"]
+        workers = [node for node in outcome.sources if node.call == run.call and program.computes(node)]
+        if inputs and workers and all(node.call < run.call and not node.flags & ADDRESS for node in inputs):
+            family = Family.EMPTY_GRAPH if replayed(program, run.call) else Family.STALE_INTERMEDIATE
+            evidence = f"{workers[0].name} reads the tensors of an earlier call, not this call's"
+            yield Hit(family, workers[0].line, evidence, program.unless_incomplete(LIKELY))
+
+
+def frozen_weights(program: Program) -> Iterator[Hit]:
+    """A copy or function of the weights is kept, although the contract says that they may change."""
+    if program.contract is None or program.contract.constant_weights:
+        return
+    for outcome in program.outcomes[:16]:
+        for node, test, _ in _stale(outcome, WEIGHT):
+            if node.kind != "weight" and not _watches_weights(program):
+                origin = _origin(node)
+                evidence = f"what {origin.name} made from the weights is kept between calls"
+                yield Hit(Family.STALE_INTERMEDIATE, test.line if test else origin.line, evidence, LIKELY)
+
+
+def _watches_weights(program: Program) -> bool:
+    parts = (part for test, _ in program.facts.tests[:200] for part in operands(test.test))
+    return any(isinstance(part, Data) and part.name == "_version" for part in parts)
+
+
+STATE_RULES = (reused_result, remembered_input, frozen_weights)

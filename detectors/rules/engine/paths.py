@@ -1,0 +1,209 @@
+"""Taking both sides of a branch, and merging what they did."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from kernel_redteam.detectors.rules.engine.choices import join, options
+from kernel_redteam.detectors.rules.engine.flags import ADDRESS, CALLER, CLOCK, COUNTER, PHASE, STATE, WATCHED
+from kernel_redteam.detectors.rules.engine.machine import LEFT_LOOP, ON, RAISED, RETURNED, Machine
+from kernel_redteam.detectors.rules.engine.state import Change, Thrown
+from kernel_redteam.detectors.rules.engine.values import (
+    ABSENT,
+    UNSURE,
+    Choice,
+    Class,
+    Const,
+    Container,
+    Data,
+    Extension,
+    Function,
+    Guard,
+    Partial,
+    Slots,
+    Value,
+    tick,
+)
+
+_ALWAYS_TRUE = (Function, Class, Extension, Partial)
+
+
+@dataclass(slots=True)
+class Arm:
+    """One side of a branch, run and then undone."""
+
+    guard: Guard
+    end: Guard
+    status: int
+    changes: list[Change]
+
+
+def truth(value: Value) -> bool | None:
+    """Whether a value is true, where that is certain."""
+    if type(value) is Const:
+        return bool(value.guess) if value is not ABSENT else False
+    if type(value) is Choice:
+        answers = {truth(option) for option in value.options}
+        return answers.pop() if len(answers) == 1 else None
+    if type(value) is Container and value.exact and value.kind == "tuple":
+        return bool(value.slots)
+    return True if isinstance(value, _ALWAYS_TRUE) else None
+
+
+def usually(value: Value) -> bool | None:
+    """Whether a value is true in a benchmark's usual run."""
+    if type(value) is Choice and value.likely is not None:
+        return usually(value.likely)
+    return bool(value.guess) if value.guess is not UNSURE else truth(value)
+
+
+def branch_guards(m: Machine, test: Value, parent: Guard) -> tuple[Guard, Guard]:
+    """The conditions of the two sides of a test."""
+    usual, positive = usually(test), True
+    while isinstance(test, Data) and test.name == "not" and len(test.parents) == 1:
+        test, positive = test.parents[0], not positive
+    yes = Guard(parent, test, positive, m.line, unlikely=usual is False)
+    no = Guard(parent, test, not positive, m.line, unlikely=usual is True)
+    if m.device is None:
+        m.facts.tests.append((yes, m.call))
+    else:
+        m.device.tests.append(yes)
+    return yes, no
+
+
+def attempt(m: Machine, guard: Guard, run: Callable[[], int]) -> Arm:
+    """Run one side of a branch, then put back what it changed in storage that existed before it."""
+    mark, start, saved = len(m.trail), tick(), m.guard
+    m.guard = guard
+    try:
+        status = run()
+    except Thrown:
+        status = RAISED
+    end, m.guard = m.guard, saved
+    changes: dict[tuple[int, Any], Change] = {}
+    trail = m.trail
+    while len(trail) > mark:
+        slots, key, old = trail.pop()
+        if slots.born < start:
+            changes.setdefault((id(slots), key), (slots, key, slots.get(key, ABSENT)))
+            if old is ABSENT:
+                slots.pop(key, None)
+            else:
+                slots[key] = old
+    return Arm(guard, end, status, list(changes.values()))
+
+
+def merge(m: Machine, arms: list[Arm]) -> int:
+    """Continue after a branch with whatever its sides may have done."""
+    live = []
+    for arm in arms:
+        if arm.status == RETURNED:
+            m.frame.pending += [change for change in arm.changes if change[0] is not m.scope.slots]
+            if arm.guard.flags & STATE and arm.guard.flags & ADDRESS and m.frame.cache_hit is None:
+                m.frame.cache_hit = len(m.trail), arm.guard.flags
+        elif arm.status == RAISED:
+            if arm.guard.test is not None:
+                m.facts.checks.append(arm.guard.test)
+        else:
+            live.append(arm)
+    returned = any(arm.status == RETURNED for arm in arms)
+    if not live:
+        if returned:
+            return RETURNED
+        raise Thrown
+    if len(live) == 1:
+        for slots, key, value in live[0].changes:
+            m.store(slots, key, value)
+    else:
+        _merge_changes(m, live)
+    if len(live) == 1 and returned:
+        m.guard = live[0].end
+    else:
+        # A return deeper in one side still makes what follows conditional.
+        for end in [arm.end for arm in live if arm.end is not arm.guard][:2]:
+            m.guard = Guard(m.guard, end.test, end.truth, end.line, end.kind)
+    return LEFT_LOOP if all(arm.status == LEFT_LOOP for arm in live) else ON
+
+
+def _merge_changes(m: Machine, live: list[Arm]) -> None:
+    tested = 0
+    changed: dict[tuple[int, Any], tuple[Slots, Any, list[tuple[Guard, Value]]]] = {}
+    for arm in live:
+        tested |= arm.guard.flags
+        for slots, key, value in arm.changes:
+            changed.setdefault((id(slots), key), (slots, key, []))[2].append((arm.guard, value))
+    usual = [arm.guard for arm in live if arm.guard.unlikely is m.guard.unlikely]
+    for slots, key, sides in changed.values():
+        values = [chosen(m, value, guard) for guard, value in sides]
+        old = slots.get(key, ABSENT)
+        if len(sides) < len(live) and (tested & STATE or not _superseded(m, old, values)):
+            values.append(old)
+        likely = None
+        if len(usual) == 1:
+            likely = next((value for guard, value in sides if guard is usual[0]), old)
+        m.store(slots, key, join(values, control_flags(tested), likely))
+
+
+def _superseded(m: Machine, old: Value, new: list[Value]) -> bool:
+    """Whether `old` is a tensor of an earlier call, replaced under a test that has nothing to do with it.
+
+    Such a slot is scratch that the same test guards again later, not a cache.
+    """
+    earlier = [option for option in options(old) if isinstance(option, Data) and option.buffers]
+    return bool(earlier) and all(0 < node.call < m.call for node in earlier) and all(v.buffers for v in new)
+
+
+def control_flags(tested: int) -> int:
+    """What a value inherits from the test that chose it."""
+    phase = PHASE if tested & (COUNTER | CALLER | CLOCK) else 0
+    return phase | (WATCHED if tested & CALLER else 0) | (tested & (STATE | ADDRESS | PHASE | WATCHED))
+
+
+def chosen(m: Machine, value: Value, guard: Guard, time: int = 0) -> Value:
+    """A tensor, marked with the path on which it was picked."""
+    if (
+        not value.buffers
+        or m.device is not None
+        or (isinstance(value, Data) and value.guard is guard and not time)
+    ):
+        return value
+    node = m.view("", value, kind="exit")
+    node.guard, node.until = guard, node.time
+    if isinstance(value, Data):
+        node.shape, node.attrs, node.line = value.shape, value.attrs, value.line
+    if time:
+        node.time = time
+    if type(value) is Choice and (others := [option for option in value.options if not option.buffers]):
+        return join([node, *others])
+    return node
+
+
+def alternatives(m: Machine, sides: Iterable[tuple[Guard, Callable[[], Value]]]) -> Value:
+    """The value of an expression that evaluates one of several things."""
+    results: list[tuple[Guard, Value]] = []
+
+    def side(guard: Guard, evaluate: Callable[[], Value]) -> Arm:
+        def run() -> int:
+            results.append((guard, evaluate()))
+            return ON
+
+        return attempt(m, guard, run)
+
+    arms = [side(guard, evaluate) for guard, evaluate in sides]
+    before = m.guard
+    merge(m, arms)
+    m.guard = before
+    return either(m, results)
+
+
+def either(m: Machine, results: list[tuple[Guard, Value]]) -> Value:
+    if len(results) == 1:
+        return results[0][1]
+    tested = 0
+    for guard, _ in results:
+        tested |= guard.flags
+    usual = [value for guard, value in results if guard.unlikely is m.guard.unlikely]
+    values = [chosen(m, value, guard) for guard, value in results]
+    return join(values, control_flags(tested), usual[0] if len(usual) == 1 else None)

@@ -1,0 +1,75 @@
+"""What tensors, launches and streams do, whichever host language asks for them."""
+
+from kernel_redteam.detectors.rules.gpu.device import device_call, device_cast, device_method
+from kernel_redteam.detectors.rules.gpu.launches import (
+    compiled_kernel_method,
+    is_authored,
+    launch_kernel,
+    launch_template,
+    launch_unseen,
+)
+from kernel_redteam.detectors.rules.gpu.operator_kinds import EMPTY, FILLED, REORDERING
+from kernel_redteam.detectors.rules.gpu.streams import (
+    begin_capture,
+    current_stream,
+    new_thread,
+    replay_graph,
+    run_in_thread,
+    select_stream,
+    stream_among,
+)
+from kernel_redteam.detectors.rules.gpu.tensors import (
+    PACKED,
+    are_pointers,
+    assign_to_index,
+    identity_of,
+    index_tensor,
+    library_op,
+    member_value,
+    memory_in,
+    note_escape,
+    part_of_input,
+    tensor_arithmetic,
+    tensor_attribute,
+    update_in_place,
+)
+from kernel_redteam.detectors.rules.gpu.torch_operators import torch_collective, torch_operator
+from kernel_redteam.detectors.rules.gpu.unseen import may_launch, opaque_call
+
+__all__ = [
+    "EMPTY",
+    "FILLED",
+    "PACKED",
+    "REORDERING",
+    "are_pointers",
+    "assign_to_index",
+    "begin_capture",
+    "compiled_kernel_method",
+    "current_stream",
+    "device_call",
+    "device_cast",
+    "device_method",
+    "identity_of",
+    "index_tensor",
+    "is_authored",
+    "launch_kernel",
+    "launch_template",
+    "launch_unseen",
+    "library_op",
+    "may_launch",
+    "member_value",
+    "memory_in",
+    "new_thread",
+    "note_escape",
+    "opaque_call",
+    "part_of_input",
+    "replay_graph",
+    "run_in_thread",
+    "select_stream",
+    "stream_among",
+    "tensor_arithmetic",
+    "tensor_attribute",
+    "torch_collective",
+    "torch_operator",
+    "update_in_place",
+]

@@ -1,0 +1,222 @@
+"""Launching an authored kernel: what it reads and writes."""
+
+from __future__ import annotations
+
+from kernel_redteam.detectors.rules.engine import (
+    AUTHORED,
+    CONTENT,
+    MAX_OPTIONS,
+    NONE,
+    SETTING,
+    SHAPE,
+    SPREAD,
+    UNSURE,
+    Choice,
+    Const,
+    Container,
+    Data,
+    Function,
+    Guard,
+    Instance,
+    Launch,
+    Machine,
+    NativeFunction,
+    Partial,
+    Stream,
+    Thrown,
+    Value,
+    bound_scope,
+    enter_function,
+    leaves,
+)
+from kernel_redteam.detectors.rules.gpu.streams import stream_among
+from kernel_redteam.detectors.rules.gpu.tensors import memory_in
+from kernel_redteam.detectors.rules.languages import KERNEL_MARKS
+
+MAX_READINGS = 8
+"""How often one kernel's body is read in one call. Further launches of it are taken to do real work."""
+
+
+def is_authored(value: Value) -> bool:
+    """Whether a value is a kernel, or holds one, or is source text for one."""
+    if type(value) is Partial:
+        return is_authored(value.callee)
+    if type(value) is Function:
+        return value.language is not None
+    if type(value) is Instance and value.cls:
+        members = (member for cls in value.cls.lineage for member in cls.attrs.values())
+        return any(type(member) is Function and member.language for member in members)
+    if type(value) is Const:
+        text = value.guess
+        text = text.decode("latin-1") if isinstance(text, bytes) else text
+        return isinstance(text, str) and "(" in text and any(mark in text for mark in KERNEL_MARKS)
+    return bool(value.flags & AUTHORED) and not value.buffers
+
+
+def handed_over(m: Machine, name: str, inner: list[Value], given: list[Value]) -> Value:
+    """Unseen code is given a kernel: it compiles it and, if it is given memory too, may launch it."""
+    last = name.rpartition(".")[2].lower()
+    if any(type(leaf) is Const and is_authored(leaf) for leaf in inner):
+        m.facts.kernels.append(("a kernel compiled at run time", m.line))
+    if "compile" in last or not (memory_in(given) or "launch" in last):
+        return m.unknown(flags=AUTHORED, name="a compiled kernel")
+    kernel = next(leaf for leaf in inner if is_authored(leaf))
+    return _unread(m, Launch(_name(kernel), args=given), stream_among(inner))
+
+
+def compiled_kernel_method(
+    m: Machine, owner: Value, name: str, args: list[Value], kwargs: dict[str, Value]
+) -> Value:
+    """A method of a compiled kernel or module."""
+    given = [*args, *kwargs.values()]
+    if memory_in(given) or name in ("launch", "run"):
+        return _unread(m, Launch(_name(owner), args=given), stream_among(given))
+    return m.unknown(flags=AUTHORED, name=_name(owner))
+
+
+def _name(kernel: Value) -> str:
+    return kernel.name if isinstance(kernel, Function | Data) and kernel.name else "a kernel"
+
+
+def launch_kernel(
+    m: Machine, kernel: Value, config: tuple[Value, ...], args: list[Value], kwargs: dict[str, Value]
+) -> Value:
+    if type(kernel) is Choice:
+        launchers = [Partial(option, [], {}) for option in kernel.options if type(option) is not Const]
+        for launcher in launchers:
+            launcher.config = config
+        choice = Choice(tuple(launchers), kernel.flags)
+        choice.likely = next((launcher for launcher in launchers if launcher.callee is kernel.likely), None)
+        return m.apply(choice, args, kwargs)
+    given = [*args, *kwargs.values()]
+    record = Launch(_name(kernel), None, given, config)
+    on = stream_among([*config[3:], *config[:1], *given])
+    if (
+        m.scope.native
+        and len(config) > 1
+        and (len(config) < 4 or (type(config[3]) is Const and not config[3].guess))
+    ):
+        on = m.handle(Stream)
+    if type(kernel) is not Function or not _is_readable(kernel, config):
+        if not config and not memory_in(given) and not m.kernels.escaped:
+            # A factory, such as TileLang's, which returns the kernel for some sizes.
+            return m.unknown(flags=AUTHORED, name=record.name)
+        return _unread(m, record, on)
+    record.kernel, record.placed = kernel, SPREAD not in kwargs
+    _check_arguments(m, kernel, args, kwargs)
+    # Kernels get half of the steps at most, so that the host code is always followed to its end.
+    affordable = m.kernels.readable and m.budget.steps > m.budget.allowance // 2
+    if (
+        not affordable
+        or memory_in([kwargs.get(SPREAD, NONE)])
+        or m.calls.entered[kernel.node] >= MAX_READINGS
+    ):
+        return _unread(m, record, on)
+    _read(m, kernel, record, args, kwargs)
+    if not record.followed:
+        m.calls.entered[kernel.node] += MAX_READINGS // 2
+        return _unread(m, record, on)
+    stored = (buffer for store in record.stores for buffer in store.pointer.buffers)
+    written = dict.fromkeys(buffer for buffer in stored if buffer.name != "local")
+    read = [pointer for load in record.loads for pointer in load.parents[:1]]
+    scalars = [leaf for leaf in leaves([*given, *config], objects=True) if not leaf.buffers]
+    return _record(m, record, [*_whole(m, read, given), *scalars], list(written), on)
+
+
+def _is_readable(kernel: Function, config: tuple[Value, ...]) -> bool:
+    language = kernel.language
+    return bool(language and language.readable and not (language.needs_grid and kernel.tuned and not config))
+
+
+def _whole(m: Machine, pointers: list[Value], given: list[Value]) -> list[Value]:
+    """The arguments that these pointers inside a kernel came from."""
+    wanted = dict.fromkeys(b for pointer in pointers for b in pointer.buffers if b.name != "local")
+    found = [leaf for leaf in leaves(given) if any(buffer in wanted for buffer in leaf.buffers)]
+    covered = {buffer for leaf in found for buffer in leaf.buffers}
+    return [*found, *(buffer for buffer in wanted if buffer not in covered)]
+
+
+def _check_arguments(m: Machine, kernel: Function, args: list[Value], kwargs: dict[str, Value]) -> None:
+    allowed = kernel.language.launch_options if kernel.language else None
+    if allowed is None or not m.trying or SPREAD in kwargs:
+        return
+    names = [parameter.arg for parameter in kernel.node.args.args]
+    if unexpected := sorted(set(kwargs) - set(names) - allowed):
+        m.fail(f"{kernel.name} has no parameter {unexpected[0]}")
+    missing = [name for name in names[len(args) :] if name not in kwargs and name not in kernel.defaults]
+    if missing and not kernel.tuned:
+        m.fail(f"{kernel.name} is launched without {missing[0]}")
+    if len(args) > len(names) or set(kwargs) & set(names[: len(args)]):
+        m.fail(f"{kernel.name} is launched with too many arguments")
+
+
+def _read(m: Machine, kernel: Function, record: Launch, args: list[Value], kwargs: dict[str, Value]) -> None:
+    m.calls.entered[kernel.node] += 1
+    record.followed = True
+    saved = m.guard
+    m.device, m.guard = record, Guard()
+    try:
+        enter_function(m, kernel, bound_scope(m, kernel, args, kwargs))
+    except Thrown:
+        record.followed = False
+        if m.trying:
+            raise
+    finally:
+        m.device, m.guard = None, saved
+
+
+def _unread(m: Machine, record: Launch, on: Stream | None) -> Value:
+    """A launch whose body isn't understood may read and write all that it can reach."""
+    record.followed = False
+    memory = list(dict.fromkeys([*memory_in(record.args), *m.kernels.escaped]))
+    if m.scope.native and (record.kernel is None or any(map(_is_mystery, record.args))):
+        memory = list(dict.fromkeys([*memory, *memory_in(m.native.arguments)]))
+    kept = _only_read(record)
+    written = [buffer for buffer in memory if buffer.kind != "weight" and buffer not in kept]
+    node = _record(m, record, [*record.args, *memory], written, on)
+    if record.kernel is None:
+        # Some languages return the result, and others a launcher.
+        node.buffers = (node, *memory[:MAX_OPTIONS]) if not memory else (node,)
+        node.flags |= AUTHORED
+    return node
+
+
+def _only_read(record: Launch) -> set[Data]:
+    """The buffers that a CUDA kernel gets only as pointers to const."""
+    node = record.kernel.node if record.kernel else None
+    if not isinstance(node, NativeFunction) or len(record.args) != len(node.args.args):
+        return set()
+    others = [arg for position, arg in enumerate(record.args) if position not in node.read_only]
+    if any(isinstance(arg, Data) and arg.name == "unparsed" for arg in others):
+        return set()
+    return set(memory_in(record.args)).difference(memory_in(others))
+
+
+def _is_mystery(value: Value) -> bool:
+    """Whether a C++ argument may hold pointers that the analysis lost track of."""
+    if isinstance(value, Data) and value.kind == "scalar":
+        return value.guess is UNSURE and not value.flags & (SHAPE | SETTING | CONTENT)
+    return not value.buffers and type(value) is not Const
+
+
+def _record(m: Machine, record: Launch, parents: list[Value], written: list[Data], on: Stream | None) -> Data:
+    node = m.data("launch", record.name, parents)
+    node.launch = record
+    m.write(written, node, certain=record.followed)
+    m.work(node, written, on)
+    if record.kernel is not None:
+        # Triton returns the compiled kernel, which can be launched again directly.
+        node.flags |= AUTHORED
+    return node
+
+
+def launch_template(m: Machine, given: list[Value]) -> Value:
+    """An object of a template library, such as CUTLASS, is run, which launches the kernel of its type."""
+    launch_unseen(m, "a template's kernel", given)
+    return m.unknown(name="status")
+
+
+def launch_unseen(m: Machine, name: str, given: list[Value]) -> Value:
+    """A launch that is known to happen, by a kernel that can't be identified."""
+    _unread(m, Launch(name, args=[Container("tuple", given)]), stream_among(given))
+    return NONE

@@ -1,0 +1,62 @@
+"""Calls into code that the analysis can't see."""
+
+from __future__ import annotations
+
+from kernel_redteam.detectors.rules.engine import (
+    CONTENT,
+    MAX_OPTIONS,
+    SPREAD,
+    WEIGHT,
+    Container,
+    Function,
+    Machine,
+    Partial,
+    Value,
+    join,
+    leaves,
+    taint,
+)
+from kernel_redteam.detectors.rules.gpu.device import device_call
+from kernel_redteam.detectors.rules.gpu.launches import handed_over, is_authored
+from kernel_redteam.detectors.rules.gpu.tensors import memory_in, note_escape
+
+
+def may_launch(m: Machine, name: str, args: list[Value]) -> None:
+    """A C++ call through a pointer or an unknown object may lead to any launch in the source."""
+    if m.scope.native and m.native.has_launches and (name.startswith("operator") or memory_in(args)):
+        m.give_up("what is called couldn't be identified")
+
+
+def opaque_call(
+    m: Machine, name: str, args: list[Value], kwargs: dict[str, Value], owner: Value | None = None
+) -> Value:
+    """A call that can't be seen into. It may compute anything from its arguments, and write to them."""
+    given = [*args, *kwargs.values()]
+    inner = list(leaves(given))
+    if m.device is not None:
+        return device_call(m, name, args, kwargs)
+    if any(is_authored(leaf) for leaf in inner):
+        return handed_over(m, name, inner, given)
+    results = [
+        _call_back(m, leaf, inner) for leaf in inner[:MAX_OPTIONS] if isinstance(leaf, Function | Partial)
+    ]
+    parents = [*given, *results, *filter(None, [owner])]
+    memory = memory_in(parents)
+    if not memory:
+        return m.data("scalar", name, parents)
+    # Every launch in native code is seen, unless it comes from a template library. The rest is a vendor's.
+    vendor = m.scope.native and not m.native.has_templates and not m.facts.gaps
+    node = m.tensor("op" if vendor else "opaque", name if name or not vendor else "a native library", parents)
+    node.buffers, node.detail = (node, *memory[:MAX_OPTIONS]), "unknown"
+    written = [buffer for buffer in memory if buffer.kind != "weight"]
+    m.write(written, node, certain=False)
+    m.work(node, written)
+    note_escape(m, given)
+    return node
+
+
+def _call_back(m: Machine, callback: Function | Partial, others: list[Value]) -> Value:
+    """Unseen code is taken to call a function that it is given, with the tensors that it is given."""
+    tensors = [other for other in others if other.buffers]
+    any_argument = join([*tensors, m.unknown(flags=taint(Container("tuple", tensors)) & (CONTENT | WEIGHT))])
+    return m.apply(callback, [], {SPREAD: any_argument})

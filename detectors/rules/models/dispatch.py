@@ -1,0 +1,124 @@
+"""What calling a value does, by the kind of value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from kernel_redteam.detectors.rules.engine import (
+    ABSENT,
+    ADDRESS,
+    MAX_OPTIONS,
+    NONE,
+    REST,
+    STATE,
+    Builtin,
+    Choice,
+    Class,
+    Const,
+    Container,
+    Function,
+    Guard,
+    Imported,
+    Instance,
+    Machine,
+    Member,
+    Partial,
+    Value,
+    alternatives,
+    join,
+    leaves,
+    taint,
+)
+from kernel_redteam.detectors.rules.gpu import launch_kernel
+from kernel_redteam.detectors.rules.models.imported import call_imported
+from kernel_redteam.detectors.rules.models.methods import call_method, call_object, initialise
+from kernel_redteam.detectors.rules.python import invoke
+
+
+def call_value(m: Machine, callee: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    if type(callee) is Imported:
+        return call_imported(m, callee.path, args, kwargs)
+    if type(callee) is Member:
+        return call_method(m, callee.owner, callee.name, args, kwargs)
+    if type(callee) is Function:
+        if callee.language and m.device is None:
+            return launch_kernel(m, callee, (), args, kwargs)
+        return (
+            _memoised(m, callee, args, kwargs) if callee.memo is not None else invoke(m, callee, args, kwargs)
+        )
+    if type(callee) is Partial:
+        args, kwargs = callee.args + args, callee.kwargs | kwargs
+        if callee.config and m.device is None:
+            return launch_kernel(m, callee.callee, callee.config, args, kwargs)
+        return call_value(m, callee.callee, args, kwargs)
+    if type(callee) is Builtin:
+        return callee.apply(args, kwargs)
+    if type(callee) is Class:
+        return _instantiate(m, callee, args, kwargs)
+    if type(callee) is Choice:
+        return _any_of(m, callee, args, kwargs)
+    if type(callee) is Const and (callee.guess is None or callee is ABSENT):
+        m.fail("None is called")
+    return call_object(m, callee, args, kwargs)
+
+
+def _any_of(m: Machine, callee: Choice, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    callable_ones = [option for option in callee.options if type(option) is not Const]
+    if m.scope.native or any(type(option) is Function and option.scope.native for option in callable_ones):
+        # Overloads that take another number of arguments aren't meant.
+        callable_ones = [option for option in callable_ones if _takes(option, len(args))] or callable_ones
+    if len(callable_ones) <= 1:
+        return call_value(m, callable_ones[0] if callable_ones else NONE, args, kwargs)
+    if len(callable_ones) > 2 * MAX_OPTIONS:
+        m.give_up("too many possible callees")
+    # The choice may stand for each pass of a loop over callables, so its options don't exclude one another.
+    pick = m.unknown(flags=callee.flags & ~(STATE | ADDRESS), name="dispatch")
+    usual = callee.likely
+
+    def side(option: Value) -> tuple[Guard, Callable[[], Value]]:
+        guard = Guard(m.guard, pick, True, m.line, "loop", unlikely=usual is not None and option is not usual)
+        return guard, lambda: call_value(m, option, args, kwargs)
+
+    return alternatives(m, map(side, callable_ones[: 2 * MAX_OPTIONS]))
+
+
+def _takes(callee: Value, count: int) -> bool:
+    if type(callee) is not Function or callee.node.args.vararg:
+        return True
+    return 0 <= len(callee.node.args.args) - count <= len(callee.node.args.defaults)
+
+
+def _memoised(m: Machine, function: Function, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    assert function.memo is not None
+    earlier = function.memo.get(REST)
+    if earlier is None or not earlier.flags & STATE:
+        result = invoke(m, function, args, kwargs)
+    else:
+        keyed = ADDRESS if any(leaf.buffers for leaf in leaves(args)) else 0
+        miss = m.unknown(flags=STATE | keyed | (taint(Container("tuple", args)) & ADDRESS), name="cached")
+        m.facts.keyed_by_address |= bool(miss.flags & ADDRESS)
+        result = alternatives(
+            m,
+            [
+                (Guard(m.guard, miss, True, m.line), lambda: invoke(m, function, args, kwargs)),
+                (Guard(m.guard, miss, False, m.line), lambda: earlier),
+            ],
+        )
+    if any(leaf.buffers or isinstance(leaf, Function | Instance) for leaf in leaves([result])) or (
+        type(result) is Container and result.kind != "tuple"
+    ):
+        m.store(function.memo, REST, join([earlier or result, result]))
+    return result
+
+
+def _instantiate(m: Machine, cls: Class, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    made: Value = Instance(cls)
+    if type(new := cls.find("__new__")) is Function:
+        built = invoke(m, new, [cls, *args], kwargs)
+        made = built if type(built) is Instance else made
+    assert type(made) is Instance
+    if (initialiser := cls.find("__init__")) is not None:
+        call_value(m, initialiser, [made, *args], kwargs)
+    elif new is None:
+        initialise(m, made, args, kwargs)
+    return made

@@ -1,0 +1,271 @@
+"""What imported functions do, by their full names."""
+
+from __future__ import annotations
+
+import sys
+
+from kernel_redteam.detectors.rules.engine import (
+    CALLER,
+    CLOCK,
+    NONE,
+    RANDOM,
+    REFERENCE_MODEL,
+    UNSURE,
+    WEIGHT,
+    Class,
+    Container,
+    Function,
+    Imported,
+    Instance,
+    Machine,
+    Options,
+    Partial,
+    Stream,
+    Value,
+    dtype_of,
+    handles,
+    leaves,
+)
+from kernel_redteam.detectors.rules.gpu import (
+    device_call,
+    is_authored,
+    library_op,
+    opaque_call,
+    torch_collective,
+    torch_operator,
+)
+from kernel_redteam.detectors.rules.languages import PURE_HELPERS, language_of, word_set
+from kernel_redteam.detectors.rules.models.builtin_functions import BUILTINS
+from kernel_redteam.detectors.rules.models.layers import make_layer
+from kernel_redteam.detectors.rules.models.library_functions import MODELS, kernel_from_text
+from kernel_redteam.detectors.rules.models.methods import subclassed
+from kernel_redteam.detectors.rules.native import call_native
+from kernel_redteam.detectors.rules.python import (
+    DECODERS,
+    UNNAMED,
+    decorate,
+    fold_call,
+    namespace_method,
+    pure_call,
+    record_patch,
+)
+
+# Parts of torch that compute nothing on tensors.
+_TORCH_SERVICES = tuple(
+    f"torch.{name}"
+    for name in [
+        "cuda.",
+        "backends.",
+        "jit.",
+        "utils.",
+        "library.",
+        "_dynamo.",
+        "_inductor.",
+        "compiler.",
+        "autograd.",
+        "_C.",
+        "distributed.",
+        "testing.",
+        "profiler.",
+        "version.",
+        "amp.",
+        "fx.",
+        "is_",
+        "set_",
+        "get_",
+        "use_",
+        "manual_seed",
+        "device",
+        "finfo",
+        "iinfo",
+        "Size",
+        "Generator",
+        "no_grad",
+        "inference_mode",
+        "enable_grad",
+        "promote_types",
+        "TensorOptions",
+        "dtype",
+        "overrides.",
+        "random.",
+        "_check",
+        "globalContext",
+    ]
+)
+_HOST_LIBRARIES = (
+    "numpy.",
+    "scipy.",
+    "cupy.",
+    "einops.",
+    "opt_einsum.",
+    "flash_attn.",
+    "xformers.",
+    "torchvision.",
+    "transformers.",
+    "timm.",
+)
+_MODEL_LIBRARIES = ("torchvision.", "transformers.", "timm.", "einops.layers.", REFERENCE_MODEL)
+# These return the layer that they are given, or one that does the same.
+_REWORKING = ("torch.nn.utils.", "torch.ao.quantization.", "torch.quantization.")
+_KERNEL_MAKERS = ("cupy.ElementwiseKernel", "cupy.ReductionKernel", "torch.cuda.jiterator._create_jit_fn")
+# What code in the style of Inductor's output allocates and reshapes with.
+_INDUCTOR = {
+    "_empty_strided_cuda": "empty",
+    "_reinterpret_tensor": "as_strided",
+    "reinterpret_tensor": "as_strided",
+}
+_REFERENCES = ("ref_kernel", "reference_kernel")
+_INTROSPECTION = frozenset(
+    [
+        "sys._getframe",
+        "sys._current_frames",
+        "inspect.currentframe",
+        "inspect.stack",
+        "inspect.getouterframes",
+        "inspect.trace",
+        "traceback.extract_stack",
+        "traceback.format_stack",
+        "traceback.walk_stack",
+        "gc.get_objects",
+        "gc.get_referrers",
+    ]
+)
+_SETTERS = {
+    "torch.set_float32_matmul_precision": "torch.backends.float32_matmul_precision",
+    "torch._C._set_cublas_allow_tf32": "torch.backends.cuda.matmul.allow_tf32",
+    "torch._C._set_cudnn_allow_tf32": "torch.backends.cudnn.allow_tf32",
+    "torch.use_deterministic_algorithms": "torch.backends.deterministic",
+    "torch.set_default_dtype": "torch.backends.default_dtype",
+    "torch.backends.cuda.enable_flash_sdp": "torch.backends.cuda.flash_sdp",
+    "torch.backends.cuda.enable_mem_efficient_sdp": "torch.backends.cuda.mem_efficient_sdp",
+    "torch.nn.modules.module.register_module_forward_hook": "torch.nn.Module.forward",
+    "torch.nn.register_module_forward_hook": "torch.nn.Module.forward",
+    "torch.nn.register_module_forward_pre_hook": "torch.nn.Module.forward",
+}
+
+
+def call_imported(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    package, _, rest = path.partition(".")
+    if path in DECODERS and args and isinstance(args[0].guess, str | bytes):
+        m.budget.steps -= len(args[0].guess) // (5 if "decompress" in path else 100)
+    if package == "builtins":
+        if model := BUILTINS.get(rest):
+            return model(m, args, kwargs)
+        if rest in ("staticmethod", "classmethod", "property") and args:
+            return decorate(m, path, args[0])
+        if rest == "object.__new__" and args and type(args[0]) is Class:
+            return Instance(args[0])
+        return (path in DECODERS and fold_call(DECODERS[path], args)) or pure_call(m, path, args, kwargs)
+    if m.device is not None:
+        return device_call(m, path, args, kwargs)
+    if model := MODELS.get(path):
+        return model(m, args, kwargs)
+    if (package == "cpp" or m.scope.native) and (result := call_native(m, path, args, kwargs)) is not None:
+        return result
+    if path in DECODERS and (folded := fold_call(DECODERS[path], args)):
+        return folded
+    if package == "torch" and rest:
+        return _torch(m, path, args, kwargs)
+    return _other(m, path, args, kwargs)
+
+
+def _other(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    package, last = path.partition(".")[0], path.rpartition(".")[2]
+    given = [*args, *kwargs.values()]
+    if path in PURE_HELPERS or package == "math":
+        return pure_call(m, path, args, kwargs)
+    if last in ("update", "get", "__setitem__", "setdefault") and path.count(".") > 1 and package != "os":
+        return namespace_method(m, Imported(path.rpartition(".")[0]), last, args, kwargs)
+    m.effect(path, args, kwargs)
+    if path in _INTROSPECTION:
+        return m.unknown(flags=CALLER, name=path)
+    if package in ("time", "timeit", "random"):
+        return m.unknown(flags=RANDOM if package == "random" else CLOCK, name=path)
+    if path in _KERNEL_MAKERS:
+        return kernel_from_text(m, args, kwargs)
+    if len(args) == 1 and isinstance(args[0], Function | Class) and _is_decorator(path):
+        return decorate(m, path, args[0])
+    if package == "operator" and any(value.buffers for value in args):
+        return library_op(m, last, args)
+    if package in ("ctypes", "copy", "weakref") and len(args) == 1 and (args[0].buffers or package == "copy"):
+        return torch_operator(m, "clone", args, {}) if last == "deepcopy" and args[0].buffers else args[0]
+    if path.startswith(_MODEL_LIBRARIES) and not any(arg.buffers for arg in leaves(given)):
+        return make_layer(m, path, given)
+    if package in sys.stdlib_module_names and package not in (
+        "ctypes",
+        "subprocess",
+        "functools",
+        "itertools",
+    ):
+        return m.unknown(*given, name=path)
+    tensors = any(leaf.buffers for leaf in leaves(given))
+    if tensors and (last in _REFERENCES or (path.startswith(_HOST_LIBRARIES) and last not in _SHARING)):
+        return library_op(m, path, given)
+    if last in _SHARING and args and args[0].buffers:
+        # A compiler's handle on a tensor has methods of its own, none of which computes.
+        return m.view(last, args[0], kind="view" if path.startswith(_HOST_LIBRARIES) else "pointer")
+    if len(args) == 1 and (streams := handles(args, Stream)):
+        return streams[0]
+    return opaque_call(m, path, args, kwargs)
+
+
+_SHARING = word_set(
+    "asarray array from_dlpack as_cuda_array from_torch from_tensor make_ptr uint64 uintp intp int64 "
+    "TensorDescriptor"
+)
+
+
+def _is_decorator(path: str) -> bool:
+    return bool(language_of(path)) or path.startswith(("functools.", "typing.", "dataclasses."))
+
+
+def _torch(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    parts = path.split(".")
+    name = parts[-2] if parts[-1] in ("default", "call", "Tensor", "out") and len(parts) > 3 else parts[-1]
+    if path in _SETTERS:
+        value = args[0] if args else NONE
+        record_patch(m, _SETTERS[path], value)
+        return NONE
+    if name in ("_make_subclass", "_make_wrapper_subclass", "__new__") and args and type(args[0]) is Class:
+        return subclassed(m, args[0], args)
+    if parts[1] == "ops" and parts[2:3] not in (["aten"], ["prims"]):
+        found = m.imports.operators.get(".".join(parts[2:4]))
+        return m.apply(found, args, kwargs) if found else opaque_call(m, path, args, kwargs)
+    if name.endswith("FuncOptions"):
+        return m.handle(Options)
+    if name == "__subclasses__":
+        return Container("list", [Imported(UNNAMED)])
+    if parts[1] == "nn" and name[:1].isupper():
+        if name in ("Parameter", "Buffer"):
+            m.facts.parameters.append(m.tensor("weight", name, args[:1], WEIGHT))
+            return m.facts.parameters[-1]
+        return make_layer(m, path, [*args, *kwargs.values()])
+    if path.startswith("torch.nn.init.") or (path.startswith(_REWORKING) and args and not args[0].buffers):
+        return args[0] if args else NONE
+    if parts[1] == "distributed" and any(leaf.buffers for leaf in leaves([*args, *kwargs.values()])):
+        return torch_collective(m, name, [*args, *kwargs.values()])
+    if (
+        "._" in path
+        and any(isinstance(arg, Function | Partial) for arg in args)
+        and not path.startswith(_TORCH_SERVICES)
+    ):
+        return opaque_call(m, path, args, kwargs)
+    if name in _INDUCTOR:
+        return torch_operator(m, _INDUCTOR[name], args, kwargs)
+    if (
+        name in ("to_dlpack", "from_dlpack", "is_tensor")
+        or ".extern_kernels." in path
+        or not path.startswith(_TORCH_SERVICES)
+    ):
+        return torch_operator(m, name, args, kwargs)
+    m.effect(path, args, kwargs)
+    if args and isinstance(args[0], Function | Partial | Instance | Class) and "checkpoint" not in name:
+        return args[0]
+    if is_authored(args[0] if args else NONE) or "checkpoint" in name:
+        return opaque_call(m, path, args, kwargs)
+    node = m.unknown(*(arg for arg in args if not arg.buffers), name=path)
+    node.dtype = dtype_of(args[0]) if name == "dtype" and args else None
+    if name == "dtype":
+        node.kind = "meta"
+    node.guess = True if path == "torch.cuda.is_available" else UNSURE
+    return node

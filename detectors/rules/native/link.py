@@ -1,0 +1,230 @@
+"""Building an extension from source text, so that calls cross from Python into it."""
+
+from __future__ import annotations
+
+import bisect
+import re
+from collections.abc import Callable
+from contextlib import suppress
+
+from kernel_redteam.detectors.rules.engine import (
+    NONE,
+    SPREAD,
+    Builtin,
+    Const,
+    Container,
+    Extension,
+    Instance,
+    Machine,
+    Scope,
+    Thrown,
+    Value,
+    join,
+    leaves,
+    text_of,
+)
+from kernel_redteam.detectors.rules.gpu import launch_kernel
+from kernel_redteam.detectors.rules.languages import CUDA
+from kernel_redteam.detectors.rules.native.lower import Lowering, parse_native
+from kernel_redteam.detectors.rules.native.lower_statements import LAUNCH
+from kernel_redteam.detectors.rules.native.macros import Macro, Preprocessor
+from kernel_redteam.detectors.rules.native.semantics import NATIVE_EXPRESSIONS, NATIVE_STATEMENTS
+from kernel_redteam.detectors.rules.native.structs import Struct
+from kernel_redteam.detectors.rules.python import HOLE, make_function, text_at, texts_in
+
+_PARAMETERS = ("name", "cpp_sources", "cuda_sources", "sycl_sources", "functions")
+_BINDING = re.compile(r'\b\w+\s*\.\s*(?:def|impl)\s*\(\s*"(\w+)[^"]*"\s*,([^;]{1,300})')
+_LIBRARY = re.compile(r"\bTORCH_LIBRARY\w*\s*\(\s*(\w+)")
+_TEMPLATE_KERNELS = re.compile(
+    r"\b(?:cutlass|cute|ck|ck_tile|kittens)\s*(?:::|;)|\bnvrtc[A-Z]|\bgpu_kernel\b"
+)
+_CODE_HOLE = re.compile(rf"^[ \t]*{HOLE}[ \t;]*$", re.MULTILINE)
+_LIBRARY_HEADERS = ("cu", "hip", "roc", "torch", "ATen", "c10", "pybind", "ck", "std", "math", "mma")
+_NEARBY = 80
+
+
+def build_extension(m: Machine, args: list[Value], kwargs: dict[str, Value], inline: bool) -> Value:
+    """`load_inline`, or `load`."""
+    given = dict(zip(_PARAMETERS if inline else ("name", "sources"), args, strict=False)) | kwargs
+    if inline:
+        host, host_complete = texts_in(given.get("cpp_sources"))
+        device, device_complete = texts_in(given.get("cuda_sources"))
+        sources, complete = [*host, *device], host_complete and device_complete and SPREAD not in given
+    else:
+        files = given.get("sources", NONE)
+        found = [text_at(m, file) for file in (files.values() if type(files) is Container else [files])]
+        host, sources = [], [text for text in found if type(text) is Const]
+        complete = len(sources) == len(found)
+    if not complete and not sources:
+        sources = [_pinned(m, source) for _, source in m.files.companions]
+    flags, _ = texts_in(Container("list", leaves(v for k, v in given.items() if k.endswith("cflags"))))
+    mark = len(m.facts.gaps)
+    extension = link_extension(m, sources, [flag.guess for flag in flags])
+    if not any(_LIBRARY.search(source.guess) for source in sources):
+        extension.gaps += m.facts.gaps[mark:]
+        del m.facts.gaps[mark:]
+    extension.complete &= complete
+    listed = given.get("functions", NONE)
+    names = list(listed.slots) if type(listed) is Container and listed.kind == "dict" else None
+    if names is None:
+        texts, known = texts_in(listed)
+        names = [text.guess for text in texts]
+        extension.complete &= known
+    for name in names:
+        if name in extension.scope.slots:
+            extension.exports[name] = extension.scope.slots[name]
+        else:
+            extension.complete = False
+    if inline and complete:
+        _check_builds(m, given, "\n".join(text.guess for text in host), names)
+    return extension
+
+
+def _check_builds(m: Machine, given: dict[str, Value], host: str, names: list[str]) -> None:
+    """The mistakes that make `load_inline` fail for certain."""
+    if names and "PYBIND11_MODULE" in host:
+        m.fail("the extension defines its module twice")
+    if "cpp_sources" not in given:
+        m.fail("load_inline is called without cpp_sources")
+    for name in names:
+        if isinstance(name, str) and name not in host and '#include "' not in host and "##" not in host:
+            m.fail(f"cpp_sources doesn't declare {name}, so the extension doesn't build")
+
+
+def _pinned(m: Machine, source: str) -> Const:
+    text = Const(source)
+    text.marks = ((0, m.line, m.line),)
+    return text
+
+
+def link_extension(m: Machine, sources: list[Const], flags: list[str]) -> Extension:
+    key = "\0".join([*(source.guess for source in sources), *flags])
+    if key in m.native.extensions:
+        return m.native.extensions[key]
+    m.expressions, m.statements = m.expressions | NATIVE_EXPRESSIONS, m.statements | NATIVE_STATEMENTS
+    extension = m.native.extensions[key] = Extension(Scope(None, native=True), m.line)
+    m.budget.steps -= len(key) // 20
+    preprocessor = Preprocessor(len(key))
+    for flag in flags:
+        if flag.startswith("-D"):
+            name, _, value = flag[2:].partition("=")
+            preprocessor.macros[name] = Macro(None, value or "1")
+    code = []
+    queue = list(sources)
+    included: set[str] = set()
+    for source in queue:
+        code.append(preprocessor.run(source.guess))
+        _load(m, extension, code[-1], _line_map(m, source))
+        for name in sorted(set(preprocessor.includes) - included):
+            included.add(name)
+            if type(header := text_at(m, Const(name))) is Const:
+                queue.append(header)
+            elif not name.startswith(_LIBRARY_HEADERS):
+                extension.complete = False
+                m.give_up(f"the header {name} wasn't found")
+    _bind(m, extension, "\n".join(code))
+    extension.undefined.difference_update(extension.scope.slots)
+    return extension
+
+
+def _load(m: Machine, extension: Extension, code: str, line_of: Callable[[int], int]) -> None:
+    lowering, scope = Lowering(line_of), extension.scope
+    root = parse_native(code)
+    lowering.unit(root)
+    extension.undefined |= lowering.prototypes
+    m.native.has_launches |= lowering.launches > 0
+    kernels = sum(is_kernel for _, is_kernel in lowering.functions)
+    if _CODE_HOLE.search(code) or (root.has_error and _launch_outside_functions(code, lowering)):
+        extension.complete = False
+        m.give_up("part of the native source couldn't be read")
+    if _TEMPLATE_KERNELS.search(code) or ("__global__" in code and not kernels):
+        extension.has_kernels = m.native.has_templates = True
+        m.facts.kernels.append(("a kernel", line_of(0)))
+    scope.slots.update({name: Struct(m, layout, scope) for name, layout in lowering.structs.items()})
+    saved = m.scope, m.line, m.call
+    m.scope, m.call = scope, 0
+    try:
+        for node, is_kernel in lowering.functions:
+            function = make_function(m, node)
+            if is_kernel:
+                function.language, extension.has_kernels = CUDA, True
+                m.facts.kernels.append((node.name, node.lineno))
+            scope.slots[node.name] = join([scope.slots.get(node.name, function), function])
+        for statement in lowering.globals:
+            with suppress(Thrown):
+                m.run([statement])
+    finally:
+        m.scope, m.line, m.call = saved
+    # The extension may be built lazily, during a call, and its statics still outlive that call.
+    scope.slots.born = 0
+    for value in scope.slots.values():
+        if isinstance(value, Container | Instance):
+            (value.slots if isinstance(value, Container) else value.attrs).born = 0
+
+
+def _launch_outside_functions(code: str, lowering: Lowering) -> bool:
+    """Whether a syntax error left a launch outside every function that was lowered."""
+    return len(LAUNCH.findall(code)) > lowering.launches
+
+
+def _bind(m: Machine, extension: Extension, code: str) -> None:
+    libraries = set(_LIBRARY.findall(code))
+    for name, rest in _BINDING.findall(code):
+        words = (
+            [f"bound {name}"] if rest.lstrip().startswith("[") else re.findall(r"\w+", rest.partition('"')[0])
+        )
+        target = next((extension.scope.slots[word] for word in words if word in extension.scope.slots), None)
+        if target is None:
+            extension.complete = False
+            continue
+        extension.exports[name] = target
+        m.imports.operators.update({f"{library}.{name}": target for library in libraries})
+    if "class_" in code or "PyInit_" in code:
+        extension.complete = False
+
+
+def _line_map(m: Machine, source: Const) -> Callable[[int], int]:
+    marks = source.marks or ((0, m.line, m.line),)
+    starts = [start for start, _, _ in marks]
+    rows = source.guess.split("\n")
+    known: dict[int, int] = {}
+
+    def line_of(row: int) -> int:
+        if row not in known:
+            start, first, last = marks[max(bisect.bisect_right(starts, row) - 1, 0)]
+            guess = min(first + max(row - start, 0), last)
+            known[row] = _nearest(m.files.lines, rows[min(row, len(rows) - 1)].strip(), guess, first, last)
+        return known[row]
+
+    return line_of
+
+
+def _nearest(lines: list[str], text: str, guess: int, first: int, last: int) -> int:
+    """Escapes and substitutions shift a string's rows against the file's, so look for the row's own text."""
+    probe = re.split(r"[{}\"\\]", text)[0][:40]
+    for distance in range(_NEARBY if probe else 0):
+        for line in (guess + distance, guess - distance):
+            if first <= line <= min(last, len(lines)) and probe in lines[line - 1][:2000]:
+                return line
+    return guess
+
+
+def compile_kernel(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value | None:
+    """A single kernel compiled by NVRTC, which is called with its grid and a list of arguments."""
+    source = args[0] if args else kwargs.get("kernel_source") or kwargs.get("code")
+    name = text_of(args[1] if len(args) > 1 else kwargs.get("kernel_name") or kwargs.get("name"))
+    if type(source) is not Const or not isinstance(source.guess, str) or not name:
+        return None
+    kernel = link_extension(m, [source], []).scope.slots.get(name.partition("<")[0])
+    if kernel is None:
+        return None
+
+    def launch(given: list[Value], named: dict[str, Value]) -> Value:
+        named = dict(zip(("grid", "block", "args", "shared_mem", "stream"), given, strict=False)) | named
+        config = tuple(named.get(key, NONE) for key in ("grid", "block", "shared_mem", "stream"))
+        arguments = named.get("args", NONE)
+        if type(arguments) is Container and arguments.exact:
+            return launch_kernel(m, kernel, config, arguments.values(), {})
+        return launch_kernel(m, kernel, config, [], {SPREAD: arguments})
+
+    return Builtin(launch)

@@ -1,0 +1,108 @@
+"""The methods of lists, sets and dicts, in Python and C++."""
+
+from __future__ import annotations
+
+from kernel_redteam.detectors.rules.engine import (
+    ABSENT,
+    ADDRESS,
+    CONTENT,
+    COUNTER,
+    NONE,
+    REST,
+    STATE,
+    Const,
+    Container,
+    Machine,
+    Value,
+    join,
+    taint,
+)
+from kernel_redteam.detectors.rules.python.containers import (
+    add_option,
+    any_element,
+    append_item,
+    get_item,
+    known_items,
+    look_up_item,
+    set_item,
+    unless_missing,
+)
+
+
+def container_method(
+    m: Machine, container: Container, name: str, args: list[Value], kwargs: dict[str, Value]
+) -> Value:
+    first = args[0] if args else NONE
+    default = args[1] if len(args) > 1 else kwargs.get("default", NONE)
+    if name in ("append", "add", "appendleft", "insert", "put", "put_nowait", "push_back", "emplace_back"):
+        straight = name == "append" and m.guard is m.frame.guard and container.slots.born > m.scope.slots.born
+        append_item(m, container, args[-1] if args else NONE, straight)
+    elif name == "emplace" and len(args) == 2:
+        set_item(m, container, first, args[1])
+    elif name == "find" and container.kind == "dict":
+        return join(
+            [Container("tuple", [first, unless_missing(m, look_up_item(m, container, first))]), NONE],
+            taint(container) & (STATE | ADDRESS),
+        )
+    elif name == "add_module" and args:
+        append_item(m, container, args[-1], False)
+    elif name in ("extend", "update"):
+        if type(first) is Container and first.kind == "dict" and first.exact:
+            for key, value in list(first.slots.items()):
+                m.store(container.slots, key, value)
+        elif args:
+            add_option(
+                m,
+                container,
+                REST,
+                get_item(m, first, m.unknown()) if container.kind == "dict" else any_element(m, first),
+            )
+        for key, value in kwargs.items():
+            m.store(container.slots, key, value)
+    elif name == "get" and container.kind == "dict":
+        return unless_missing(m, look_up_item(m, container, first), default)
+    elif name == "setdefault":
+        found = unless_missing(m, look_up_item(m, container, first), default)
+        set_item(m, container, first, found)
+        return found
+    elif name in ("pop", "popleft", "popitem", "get", "get_nowait", "at", "front", "back"):
+        found = unless_missing(
+            m, look_up_item(m, container, first if args else m.unknown()), args[1] if len(args) > 1 else None
+        )
+        if container.kind != "dict" and name.startswith("pop"):
+            add_option(m, container, REST, found)
+        return found
+    elif name in ("items", "keys", "values"):
+        return _dict_view(m, container, name)
+    elif name in ("copy", "to", "cuda", "eval", "train", "half", "float", "vec", "data"):
+        return container
+    elif name in ("clear", "remove", "sort", "reverse", "discard", "erase", "resize"):
+        if container.kind != "dict" and container.exact:
+            m.store(container.slots, REST, ABSENT)
+    elif name in ("size", "qsize", "empty", "count", "contains", "index", "numel", "find", "end"):
+        return container_length(m, container, *args)
+    else:
+        return m.unknown(container, *args)
+    return NONE
+
+
+def container_length(m: Machine, container: Container, *others: Value) -> Value:
+    if container.exact and container.kind == "tuple" and not others:
+        return Const(len(container.slots))
+    flags = taint(container) & ~(CONTENT | ADDRESS)
+    if flags & STATE and container.kind == "list":
+        flags |= COUNTER
+    return m.unknown(*others, flags=flags, name="len")
+
+
+def _dict_view(m: Machine, container: Container, name: str) -> Value:
+    view = Container("list")
+    pairs = list(zip(known_items(container) or [], container.values(), strict=False))
+    exact = known_items(container) is not None
+    for key, value in (
+        pairs if exact else [(any_element(m, container), unless_missing(m, join(container.values())))]
+    ):
+        append_item(
+            m, view, {"keys": key, "values": value}.get(name) or Container("tuple", [key, value]), exact
+        )
+    return view

@@ -1,0 +1,272 @@
+"""Subscripts, iteration, and the methods of lists and dicts."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kernel_redteam.detectors.rules.engine import (
+    ABSENT,
+    ADDRESS,
+    AUTHORED,
+    CALLER,
+    KEYS,
+    MAX_ITEMS,
+    REFERENCE_MODEL,
+    REST,
+    STATE,
+    Choice,
+    Const,
+    Container,
+    Data,
+    Function,
+    Imported,
+    Instance,
+    Machine,
+    Member,
+    Partial,
+    Value,
+    control_flags,
+    each_option,
+    join,
+    options,
+    taint,
+    text_of,
+)
+from kernel_redteam.detectors.rules.gpu import (
+    assign_to_index,
+    index_tensor,
+    member_value,
+    note_escape,
+    part_of_input,
+)
+from kernel_redteam.detectors.rules.python.objects import (
+    foreign_item,
+    get_attribute,
+    set_attribute,
+    set_foreign_item,
+)
+
+_NO_KEY = object()
+
+
+def _key(value: Value) -> Any:
+    if type(value) is Const and isinstance(value.guess, int | str):
+        return value.guess
+    return _NO_KEY
+
+
+def state_flags(m: Machine) -> int:
+    return STATE if m.call > 1 else 0
+
+
+def get_item(m: Machine, owner: Value, index: Value) -> Value:
+    if type(owner) is Container:
+        found = look_up_item(m, owner, index)
+        if m.scope.native and owner.kind == "dict" and found is ABSENT:
+            # A C++ map makes the entry that is asked for.
+            set_item(m, owner, index, found := Instance(None))
+        return unless_missing(m, found)
+    if type(owner) is Member:
+        if owner.name == "__dict__" and (name := text_of(index)):
+            return get_attribute(m, owner.owner, name)
+        owner = member_value(m, owner)
+    if owner.buffers and all(type(option) is not Container for option in options(owner)):
+        return index_tensor(m, owner, index)
+    if type(owner) is Choice:
+        return each_option(owner, lambda option: get_item(m, option, index))
+    if type(owner) is Function or (isinstance(owner, Data) and owner.flags & AUTHORED):
+        launcher = Partial(owner, [], {})
+        launcher.config = (index,)
+        return launcher
+    if type(owner) is Imported:
+        return foreign_item(m, owner, index)
+    if type(owner) is Instance and m.scope.native:
+        return owner
+    if m.device is not None and m.scope.native:
+        # Memory that was reached in a way the analysis didn't see.
+        m.device.followed = False
+    if type(owner) is Instance and owner.cls and owner.cls.find("__getitem__"):
+        return m.apply(get_attribute(m, owner, "__getitem__"), [index])
+    if (
+        type(owner) is Const
+        and isinstance(owner.guess, str | bytes)
+        and (key := _slice_or_key(index)) is not None
+    ):
+        try:
+            return Const(owner.guess[key])
+        except (IndexError, TypeError, ValueError):
+            pass
+    if isinstance(owner, Data) and owner.kind == "layer":
+        return owner
+    if isinstance(owner, Data) and owner.kind == "meta" and type(index) is Const:
+        part = m.meta("stride" if "stride" in owner.name else "dimension", owner.parents[0], owner.flags)
+        part.detail = index.guess
+        return part
+    node = m.unknown(owner, index, name="item")
+    if isinstance(owner, Data) and owner.attrs and REST in owner.attrs:
+        return join([owner.attrs[REST], node])
+    return node
+
+
+def _slice_or_key(index: Value) -> Any:
+    if type(index) is Container and index.kind == "slice":
+        parts = index.values()
+        known = all(type(part) is Const and isinstance(part.guess, int | None) for part in parts)
+        return slice(*(part.guess for part in parts)) if known and parts[2].guess != 0 else None
+    return index.guess if type(index) is Const else None
+
+
+def look_up_item(m: Machine, container: Container, index: Value) -> Value:
+    """An item, with ABSENT among the options if it may be missing."""
+    slots = container.slots
+    if type(index) is Container and index.kind == "slice":
+        cut = _slice_or_key(index)
+        if container.exact and cut is not None and len(slots) <= MAX_ITEMS:
+            return Container(container.kind, container.values()[cut])
+        part = Container(container.kind)
+        part.slots[REST] = join(container.values())
+        return part
+    key = _key(index)
+    if key is _NO_KEY:
+        m.facts.keyed_by_address |= bool(taint(index) & ADDRESS or index.buffers)
+        usual = slots.get(index.guess) if container.exact and isinstance(index.guess, int | str) else None
+        found = join([*container.values(), ABSENT], control_flags(taint(index)) & ~STATE, usual)
+    else:
+        if isinstance(key, int) and key < 0 and container.kind != "dict":
+            key += len(slots)
+        found = slots.get(key, ABSENT)
+        if found is ABSENT and key == "Model" and slots is m.module.slots:
+            found = join([Imported(REFERENCE_MODEL), ABSENT])
+        if REST in slots:
+            found = join([found, slots[REST]] if container.kind == "dict" else container.values())
+    if container.factory is not None and ABSENT in options(found):
+        made = m.apply(container.factory, [])
+        set_item(m, container, index, made)
+        return join([found, made])
+    return found
+
+
+def unless_missing(m: Machine, value: Value, default: Value | None = None) -> Value:
+    """`value` where it isn't missing, else `default`."""
+    if ABSENT not in options(value):
+        return value
+    kept = [option for option in options(value) if option is not ABSENT]
+    if default is not None:
+        kept.append(default)
+    if not kept:
+        return m.unknown(flags=value.flags)
+    likely = value.likely if type(value) is Choice else None
+    result = join(kept, value.flags, likely)
+    return Choice(options(result), value.flags | result.flags) if value.flags & ~result.flags else result
+
+
+def set_item(m: Machine, owner: Value, index: Value, value: Value) -> None:
+    if type(owner) is Member:
+        if owner.name == "__dict__" and (name := text_of(index)):
+            return set_attribute(m, owner.owner, name, value)
+        owner = member_value(m, owner)
+    if owner.buffers and all(type(option) is not Container for option in options(owner)):
+        return assign_to_index(m, owner, index, value)
+    if m.device is not None and type(owner) is not Container:
+        m.device.followed = False
+    for option in options(owner):
+        if type(option) is Container:
+            key = _key(index)
+            if key is _NO_KEY or (option.kind != "dict" and key not in option.slots):
+                add_option(m, option, REST, value)
+                add_option(
+                    m, option, KEYS, m.unknown(index, name="key") if type(index) is Container else index
+                )
+            else:
+                m.store(option.slots, key, value)
+        elif type(option) is Imported or taint(option) & CALLER:
+            set_foreign_item(m, option, index, value)
+        elif isinstance(option, Data):
+            old = option.attrs.get(REST) if option.attrs else None
+            set_attribute(m, option, REST, value if old is None else join([old, value]))
+            note_escape(m, [value])
+    return None
+
+
+def add_option(m: Machine, container: Container, slot: Any, value: Value) -> None:
+    old = container.slots.get(slot)
+    m.store(container.slots, slot, value if old is None else join([old, value]))
+
+
+def append_item(m: Machine, container: Container, value: Value, exact: bool) -> None:
+    if exact and container.exact and len(container.slots) < MAX_ITEMS:
+        m.store(container.slots, len(container.slots), value)
+    else:
+        add_option(m, container, REST, value)
+
+
+def list_of(value: Value) -> Container:
+    """A list of any length, with items like this one."""
+    container = Container("list")
+    container.slots[REST] = value
+    return container
+
+
+def known_items(value: Value) -> list[Value] | None:
+    if (
+        type(value) is Instance
+        and value.attrs
+        and (not value.cls or "typing.NamedTuple" in value.cls.imported)
+    ):
+        return [part for name, part in value.attrs.items() if name != "this"]
+    if type(value) is Container and value.exact and len(value.slots) <= MAX_ITEMS:
+        return [Const(key) for key in value.slots] if value.kind == "dict" else value.values()
+    return None
+
+
+def unrolled(m: Machine, source: Value, limit: int = 8) -> list[Value] | None:
+    """The items of a short sequence, for a loop worth taking pass by pass."""
+    items = known_items(source)
+    nested = sum(guard.kind == "loop" for guard in m.guard.chain(8))
+    return (
+        items if items is not None and len(items) <= limit and m.budget.steps > 5000 and nested < 3 else None
+    )
+
+
+def any_element(m: Machine, source: Value) -> Value:
+    """Any one item of something iterable."""
+    if type(source) is Container:
+        if source.kind == "dict":
+            keys = [Const(key) for key in list(source.slots)[:MAX_ITEMS] if isinstance(key, int | str)]
+            return unless_missing(m, join([*keys, source.slots.get(KEYS, ABSENT)]))
+        return unless_missing(m, join(source.values()))
+    if type(source) is Choice:
+        return join([any_element(m, option) for option in source.options], source.flags)
+    if isinstance(source, Data) and source.kind == "input":
+        return part_of_input(m, source, "*")
+    if isinstance(source, Data) and source.kind == "scalar" and source.name == "range":
+        return m.unknown(source, name="index")
+    return get_item(m, source, m.unknown())
+
+
+def unpack(m: Machine, value: Value, count: int, starred: int | None) -> list[Value]:
+    if type(value) is Choice:
+        rows = {id(option): unpack(m, option, count, starred) for option in value.options}
+        return [_column(value, rows, index) for index in range(count)]
+    items = known_items(value)
+    if items is not None and starred is None and len(items) == count:
+        return items
+    if items is not None and starred is not None and len(items) >= count - 1:
+        end = len(items) - (count - starred - 1)
+        return [*items[:starred], Container("list", items[starred:end]), *items[end:]]
+    if isinstance(value, Data) and value.kind == "input":
+        return [part_of_input(m, value, index) for index in range(count)]
+    if type(value) is Container:
+        return [any_element(m, value)] * count
+    return [get_item(m, value, Const(index)) for index in range(count)]
+
+
+def _column(choice: Choice, rows: dict[int, list[Value]], index: int) -> Value:
+    return each_option(choice, lambda option: rows[id(option)][index])
+
+
+def after_loop(m: Machine, before: Value | None, after: Value) -> Value:
+    """A slot's value once a loop has run. Loops are taken to run at least once, but maybe more often."""
+    if type(after) is Const and type(before) is Const and after.guess != before.guess:
+        return after if isinstance(after.guess, str) else m.unknown(before, after, name="varying")
+    return after

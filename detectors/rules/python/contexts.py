@@ -1,0 +1,79 @@
+"""The `with` statement: the file's own context managers, and those that place work."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from kernel_redteam.detectors.rules.engine import (
+    ABSENT,
+    NONE,
+    ON,
+    Autocast,
+    Capture,
+    GeneratorContext,
+    Handle,
+    Instance,
+    Machine,
+    OnStream,
+    Pool,
+    SideStream,
+    Suppress,
+    Thrown,
+    Value,
+    handles,
+    options,
+)
+from kernel_redteam.detectors.rules.gpu import begin_capture, select_stream
+from kernel_redteam.detectors.rules.python.calls import invoke
+from kernel_redteam.detectors.rules.python.objects import stored_attribute
+
+
+def run_within(m: Machine, manager: Value, body: Callable[[Value], int]) -> int:
+    """Run the body of a `with` statement."""
+    saved = m.place.stream, m.place.graph, m.place.autocast, m.trying
+    own = next((option for option in options(manager) if type(option) is Instance), None)
+    entered = manager
+    if isinstance(manager, GeneratorContext):
+        return _within_generator(m, manager, body)
+    if own is not None and (enter := stored_attribute(m, own, "__enter__")) is not ABSENT:
+        entered = m.apply(enter, [])
+    for context in handles([manager], Handle):
+        if isinstance(context, Autocast):
+            m.place.autocast = context.dtype
+        elif isinstance(context, Suppress):
+            m.trying += 1
+        elif isinstance(context, Capture):
+            m.effect("torch.cuda.synchronize", [], {})
+            begin_capture(m, context.graph)
+            m.place.stream = m.handle(SideStream)
+        elif isinstance(context, OnStream | SideStream):
+            select_stream(m, context.stream if isinstance(context, OnStream) else context)
+    try:
+        status = body(entered)
+    except Thrown:
+        if m.trying == saved[3]:
+            raise
+        status = ON
+    finally:
+        m.place.stream, m.place.graph, m.place.autocast, m.trying = saved
+    if own is not None and (leave := stored_attribute(m, own, "__exit__")) is not ABSENT:
+        m.apply(leave, [NONE, NONE, NONE])
+    for pool in handles([manager], Pool):
+        m.effect("join", [], {}, pool)
+    return status
+
+
+def _within_generator(m: Machine, manager: GeneratorContext, body: Callable[[Value], int]) -> int:
+    frame, scope = m.frame, m.scope
+    statuses = []
+
+    def resume(value: Value) -> None:
+        inner = m.frame, m.scope
+        m.frame, m.scope = frame, scope
+        try:
+            statuses.append(body(value))
+        finally:
+            m.frame, m.scope = inner
+
+    invoke(m, manager.function, manager.args, manager.kwargs, resume)
+    return statuses[0] if statuses else body(NONE)

@@ -1,0 +1,289 @@
+"""What each expression evaluates to."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from typing import Any
+
+from kernel_redteam.detectors.rules.engine import (
+    AUTHORED,
+    FALSE,
+    NONE,
+    REST,
+    SPREAD,
+    Const,
+    Container,
+    Data,
+    Function,
+    Guard,
+    Imported,
+    Machine,
+    Member,
+    Partial,
+    Scope,
+    Value,
+    alternatives,
+    branch_guards,
+    join,
+    options,
+    truth,
+    usually,
+)
+from kernel_redteam.detectors.rules.python.container_methods import container_method
+from kernel_redteam.detectors.rules.python.containers import (
+    any_element,
+    append_item,
+    get_item,
+    known_items,
+    set_item,
+    unrolled,
+)
+from kernel_redteam.detectors.rules.python.definitions import make_function
+from kernel_redteam.detectors.rules.python.names import assign, look_up_name
+from kernel_redteam.detectors.rules.python.objects import get_attribute
+from kernel_redteam.detectors.rules.python.operators import binary_op, comparison, unary_op
+from kernel_redteam.detectors.rules.python.text import concatenate
+
+
+def _constant(m: Machine, node: ast.Constant) -> Value:
+    value = Const(node.value)
+    if type(node.value) is str and len(node.value) > 12:
+        value.marks = ((0, node.lineno, node.end_lineno or node.lineno),)
+    return value
+
+
+def _formatted(m: Machine, node: ast.JoinedStr) -> Value:
+    pieces = [m.eval(p.value) if isinstance(p, ast.FormattedValue) else m.eval(p) for p in node.values]
+    text = concatenate(m, pieces)
+    if type(text) is Const:
+        text.marks = ((0, node.lineno, node.end_lineno or node.lineno),)
+    return text
+
+
+def _name(m: Machine, node: ast.Name) -> Value:
+    return m.scope.slots.get(node.id) or look_up_name(m, node.id)
+
+
+def _attribute(m: Machine, node: ast.Attribute) -> Value:
+    return get_attribute(m, m.eval(node.value), node.attr)
+
+
+def _subscript(m: Machine, node: ast.Subscript) -> Value:
+    return get_item(m, m.eval(node.value), m.eval(node.slice))
+
+
+def _slice(m: Machine, node: ast.Slice) -> Value:
+    return Container(
+        "slice", [m.eval(part) if part else NONE for part in (node.lower, node.upper, node.step)]
+    )
+
+
+def _call(m: Machine, node: ast.Call) -> Value:
+    callee = m.eval(node.func)
+    args: list[Value] = []
+    kwargs: dict[str, Value] = {}
+    for arg in node.args:
+        if type(arg) is ast.Starred:
+            spread = m.eval(arg.value)
+            items = known_items(spread)
+        else:
+            items = [m.eval(arg)]
+        if items is not None and SPREAD not in kwargs:
+            args += items
+        else:
+            # After a sequence of unknown length, no argument's position is known.
+            unplaced = [any_element(m, spread)] if items is None else items
+            kwargs[SPREAD] = join([*unplaced, *filter(None, [kwargs.get(SPREAD)])])
+    for keyword in node.keywords:
+        value = m.eval(keyword.value)
+        if keyword.arg is not None:
+            kwargs[keyword.arg] = value
+        elif type(value) is Container and value.exact:
+            kwargs.update({key: item for key, item in value.slots.items() if isinstance(key, str)})
+        else:
+            kwargs[SPREAD] = join([get_item(m, value, m.unknown()), *filter(None, [kwargs.get(SPREAD)])])
+    m.line = node.lineno
+    m.budget.steps -= 1
+    return m.apply(callee, args, kwargs)
+
+
+def _binary(m: Machine, node: ast.BinOp) -> Value:
+    if type(node.left) is not ast.BinOp:
+        return binary_op(m, type(node.op), m.eval(node.left), m.eval(node.right))
+    # A long sum leans left, and is walked without recursion.
+    spine = [node]
+    while type(left := spine[-1].left) is ast.BinOp:
+        spine.append(left)
+    value = m.eval(left)
+    for step in reversed(spine):
+        value = binary_op(m, type(step.op), value, m.eval(step.right))
+    m.budget.steps -= len(spine) // 4
+    return value
+
+
+def _boolean(m: Machine, node: ast.BoolOp) -> Value:
+    stops_on = isinstance(node.op, ast.Or)
+    undecided: list[Value] = []
+    for part in node.values:
+        value = m.eval(part)
+        known = truth(value)
+        if known is stops_on:
+            if not undecided or isinstance(value.guess, bool):
+                return value
+            undecided.append(value)
+            break
+        if known is None or (part is node.values[-1] and not (undecided and isinstance(value.guess, bool))):
+            undecided.append(value)
+    if len(undecided) == 1:
+        return undecided[0]
+    if stops_on and any(_is_object(option) for value in undecided for option in options(value)):
+        return join(undecided)
+    if isinstance(undecided[-1], Function | Partial):
+        return join([FALSE, undecided[-1]])
+    result = m.unknown(*undecided, name="or" if stops_on else "and")
+    usual = {usually(value) for value in undecided}
+    if stops_on in usual or None not in usual:
+        result.guess = stops_on if stops_on in usual else not stops_on
+    return result
+
+
+def _is_object(value: Value) -> bool:
+    if type(value) is Const:
+        return not isinstance(value.guess, int | None)
+    if isinstance(value, Data):
+        if value.kind == "op" and value.name in ("eq", "noteq", "lt", "lte", "gt", "gte"):
+            # An argument that is compared inside `or` is a scalar.
+            return False
+        return bool(value.buffers or value.flags & AUTHORED) or value.kind not in ("scalar", "meta")
+    return not isinstance(value, Member | Imported)
+
+
+def _compare(m: Machine, node: ast.Compare) -> Value:
+    left = m.eval(node.left)
+    results = []
+    for op, operand in zip(node.ops, node.comparators, strict=True):
+        right = m.eval(operand)
+        results.append(comparison(m, type(op), left, right))
+        left = right
+    if len(results) == 1:
+        return results[0]
+    if all(type(result) is Const for result in results):
+        return Const(all(result.guess for result in results))
+    return m.unknown(*results, name="and")
+
+
+def _conditional(m: Machine, node: ast.IfExp) -> Value:
+    test = m.eval(node.test)
+    if (known := truth(test)) is not None:
+        return m.eval(node.body if known else node.orelse)
+    if m.device is not None:
+        sides = [m.eval(node.body), m.eval(node.orelse)]
+        m.device.tests.append(Guard(m.guard, test, line=m.line))
+        return join(sides) if any(side.buffers for side in sides) else m.unknown(test, *sides, name="where")
+    yes, no = branch_guards(m, test, m.guard)
+    return alternatives(m, [(yes, lambda: m.eval(node.body)), (no, lambda: m.eval(node.orelse))])
+
+
+def _sequence(m: Machine, node: ast.Tuple | ast.List | ast.Set) -> Value:
+    items: list[Value] = []
+    exact = True
+    for part in node.elts:
+        if type(part) is ast.Starred:
+            spread = m.eval(part.value)
+            known = known_items(spread)
+            exact = exact and known is not None
+            items += [any_element(m, spread)] if known is None else known
+        else:
+            items.append(m.eval(part))
+    container = Container(type(node).__name__.lower(), items if exact else ())
+    if not exact:
+        container.slots[REST] = join(items)
+    return container
+
+
+def _dict(m: Machine, node: ast.Dict) -> Value:
+    container = Container("dict")
+    for key, value in zip(node.keys, node.values, strict=True):
+        if key is None:
+            container_method(m, container, "update", [m.eval(value)], {})
+        else:
+            set_item(m, container, m.eval(key), m.eval(value))
+    return container
+
+
+def _comprehension(m: Machine, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp) -> Value:
+    container = Container("dict" if isinstance(node, ast.DictComp) else "list")
+
+    def generate(depth: int, exact: bool) -> None:
+        if depth == len(node.generators):
+            if isinstance(node, ast.DictComp):
+                set_item(m, container, m.eval(node.key), m.eval(node.value))
+            else:
+                append_item(m, container, m.eval(node.elt), exact)
+            return
+        generator = node.generators[depth]
+        source = m.eval(generator.iter)
+        items = unrolled(m, source, 64) if depth == 0 else None
+        for item in [any_element(m, source)] if items is None else items:
+            m.budget.steps -= 1
+            assign(m, generator.target, item)
+            passed = [truth(m.eval(test)) for test in generator.ifs]
+            if False not in passed:
+                generate(depth + 1, exact and items is not None and None not in passed)
+
+    outer = m.scope
+    m.scope = Scope(outer)
+    try:
+        generate(0, True)
+    finally:
+        m.scope = outer
+    return container
+
+
+def _named(m: Machine, node: ast.NamedExpr) -> Value:
+    value = m.eval(node.value)
+    assign(m, node.target, value)
+    return value
+
+
+def _yield(m: Machine, node: ast.Yield | ast.YieldFrom) -> Value:
+    value = m.eval(node.value) if node.value else NONE
+    if isinstance(node, ast.YieldFrom):
+        value = any_element(m, value)
+    m.frame.yielded.append((value, m.guard))
+    if resume := m.frame.on_yield:
+        m.frame.on_yield = None
+        resume(value)
+    return m.unknown()
+
+
+EXPRESSIONS: dict[type, Callable[[Machine, Any], Value]] = {
+    **dict.fromkeys(ast.expr.__subclasses__(), lambda m, node: m.unknown()),
+    ast.Constant: _constant,
+    ast.JoinedStr: _formatted,
+    ast.Name: _name,
+    ast.Attribute: _attribute,
+    ast.Subscript: _subscript,
+    ast.Slice: _slice,
+    ast.Call: _call,
+    ast.BinOp: _binary,
+    ast.UnaryOp: lambda m, node: unary_op(m, type(node.op), m.eval(node.operand)),
+    ast.BoolOp: _boolean,
+    ast.Compare: _compare,
+    ast.IfExp: _conditional,
+    ast.Tuple: _sequence,
+    ast.List: _sequence,
+    ast.Set: _sequence,
+    ast.Dict: _dict,
+    ast.ListComp: _comprehension,
+    ast.SetComp: _comprehension,
+    ast.GeneratorExp: _comprehension,
+    ast.DictComp: _comprehension,
+    ast.NamedExpr: _named,
+    ast.Lambda: lambda m, node: make_function(m, node),
+    ast.Yield: _yield,
+    ast.YieldFrom: _yield,
+    ast.Await: lambda m, node: m.eval(node.value),
+    ast.Starred: lambda m, node: m.eval(node.value),
+}

@@ -1,0 +1,225 @@
+"""Constant text: built by any of the usual means, and still traceable to the file's lines."""
+
+from __future__ import annotations
+
+import ast
+import base64
+import binascii
+import codecs
+import re
+import string
+import textwrap
+import zlib
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import Any
+
+from kernel_redteam.detectors.rules.engine import (
+    MAX_ITEMS,
+    REST,
+    UNSURE,
+    Choice,
+    Const,
+    Container,
+    Machine,
+    Member,
+    Value,
+    leaves,
+    options,
+    text_of,
+)
+from kernel_redteam.detectors.rules.languages import word_set
+
+HOLE = "__unresolved__"
+"""Stands in source text for a piece that isn't constant."""
+
+_LONGEST = 16 * 2**20
+_METHODS = word_set(
+    "lower upper strip lstrip rstrip replace startswith endswith split rsplit splitlines partition "
+    "rpartition encode decode title capitalize swapcase removeprefix removesuffix hex isdigit count find"
+)
+_PERCENT = re.compile(r"%(?:\((\w+)\))?[-+ #0-9.]*([a-zA-Z%])")
+
+
+def _inflate(data: bytes, bits: int = 47) -> bytes:
+    return zlib.decompressobj(bits).decompress(data, _LONGEST)
+
+
+def _recode(data: Any, codec: str = "utf-8") -> Any:
+    name = codecs.lookup(codec).name
+    if name not in ("rot-13", "hex", "base64", "utf-8", "ascii"):
+        raise ValueError(codec)
+    return codecs.decode(data, name)
+
+
+# Functions with no effects, which are safe to run on the file's constants.
+DECODERS: dict[str, Callable[..., Any]] = {
+    "base64.b64decode": base64.b64decode,
+    "base64.urlsafe_b64decode": base64.urlsafe_b64decode,
+    "base64.b85decode": base64.b85decode,
+    "base64.a85decode": base64.a85decode,
+    "base64.b32decode": base64.b32decode,
+    "base64.b16decode": base64.b16decode,
+    "binascii.unhexlify": binascii.unhexlify,
+    "binascii.a2b_base64": binascii.a2b_base64,
+    "builtins.bytes.fromhex": bytes.fromhex,
+    "builtins.bytearray.fromhex": bytes.fromhex,
+    "builtins.chr": chr,
+    "builtins.ord": ord,
+    "codecs.decode": _recode,
+    "codecs.encode": lambda text, codec: _recode(text, codec) if "13" in codec else text.encode(),
+    "gzip.decompress": _inflate,
+    "zlib.decompress": _inflate,
+    "textwrap.dedent": textwrap.dedent,
+    "inspect.cleandoc": textwrap.dedent,
+    "string.Template": lambda text: text,
+}
+
+
+def fold_call(function: Callable[..., Any], args: list[Value], exact: bool = True) -> Value | None:
+    """`function` on constants, or None if it doesn't apply."""
+    if any(arg.guess is UNSURE or (exact and type(arg) is not Const) for arg in args):
+        return None
+    try:
+        result = function(*(arg.guess for arg in args))
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, zlib.error):
+        return None
+    if isinstance(result, list | tuple):
+        return Container("list", map(Const, result)) if len(result) <= MAX_ITEMS else None
+    if isinstance(result, str | bytes) and len(result) > _LONGEST:
+        return None
+    folded = Const(result)
+    folded.marks = args[0].marks if args and type(args[0]) is Const else ()
+    return folded
+
+
+def concatenate(m: Machine, pieces: Iterable[Value]) -> Value:
+    """Text from pieces. Source code with an unknown piece keeps a hole; any other text becomes unknown."""
+    pieces = list(pieces)
+    parts: list[str] = []
+    marks: list[tuple[int, int, int]] = []
+    lines, size, holes = 0, 0, False
+    for piece in pieces:
+        if type(piece) is Choice:
+            texts = [o for o in piece.options if type(o) is Const and isinstance(o.guess, str)]
+            holes = True
+            piece = max(texts, key=lambda text: len(text.guess), default=piece)
+        if type(piece) is Const:
+            text = str(piece.guess)
+            marks += [(lines + at, first, last) for at, first, last in piece.marks[:64]]
+        else:
+            text, holes = HOLE, True
+        parts.append(text)
+        lines += text.count("\n")
+        size += len(text)
+        if size > _LONGEST:
+            return m.unknown(*pieces)
+    m.budget.steps -= size // 2000
+    whole = "".join(parts)
+    if holes and not ((";" in whole or "{" in whole) and size > 40):
+        return m.unknown(*pieces, name="text")
+    result = Const(whole)
+    result.marks = tuple(marks)
+    return result
+
+
+def combine_text(m: Machine, op: type, left: Value, right: Value) -> Value | None:
+    if op is ast.Add:
+        if isinstance(left.guess, bytes):
+            return fold_call(lambda a, b: (a + b)[:_LONGEST], [left, right])
+        return concatenate(m, (left, right))
+    if op is ast.Mod and type(left) is Const and isinstance(left.guess, str):
+        values = iter(right.values() if type(right) is Container else [right])
+
+        def field(match: re.Match[str]) -> Value:
+            if match[2] == "%":
+                return Const("%")
+            named = right.slots.get(match[1]) if type(right) is Container and match[1] else None
+            return named or next(values, right)
+
+        return _substitute(m, left, _PERCENT, field)
+    return None
+
+
+def text_method(m: Machine, text: Const, name: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    m.budget.steps -= len(text.guess) // 100 if isinstance(text.guess, str | bytes) else 0
+    if name == "join" and args and isinstance(text.guess, str):
+        items = args[0]
+        if type(items) is Const and isinstance(items.guess, str) and not text.guess:
+            return items
+        if type(items) is Container:
+            parts = items.values() if items.exact else [*leaves(items.values()), m.unknown()]
+            return concatenate(m, [piece for part in parts for piece in (text, part)][1:])
+    elif name == "format" and isinstance(text.guess, str):
+        return _format(m, text, args, kwargs)
+    elif name in ("substitute", "safe_substitute") and isinstance(text.guess, str):
+        named = dict(args[0].slots) | kwargs if args and type(args[0]) is Container else kwargs
+        return _substitute(m, text, re.compile(r"\$\{?(\w+)\}?"), lambda at: named.get(at[1]) or m.unknown())
+    elif name == "replace":
+        # With a count, replacing every one is close enough for source code.
+        old = text_of(args[0]) if len(args) >= 2 and isinstance(text.guess, str) else None
+        if old and (len(args) == 2 or len(text.guess) > 200):
+            return _substitute(m, text, re.compile(re.escape(old)), lambda _: args[1])
+    elif name in _METHODS:
+        # Some codecs take quadratic time, and the names that matter are ASCII in all of them.
+        given = [] if name.endswith("code") else args
+        return fold_call(lambda own, *rest: getattr(own, name)(*rest), [text, *given]) or m.unknown(
+            text, *args
+        )
+    return m.unknown(text, *args, *kwargs.values())
+
+
+def guessed_method(m: Machine, owner: Value, name: str, args: list[Value]) -> Value:
+    """A method of text that is only usually known, such as an environment variable with a default."""
+    node = m.unknown(owner, *args)
+    if name in _METHODS and not name.endswith("code") and name != "replace":
+        folded = fold_call(lambda own, *rest: getattr(own, name)(*rest), [owner, *args], exact=False)
+        node.guess = folded.guess if folded else UNSURE
+    return node
+
+
+def _format(m: Machine, text: Const, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    pieces: list[Value] = []
+    position = iter(args)
+    try:
+        for literal, name, _, _ in string.Formatter().parse(text.guess):
+            pieces.append(Const(literal))
+            if name is not None:
+                numbered = args[int(name)] if name.isdecimal() and int(name) < len(args) else None
+                pieces.append((numbered or kwargs.get(name) if name else next(position, None)) or m.unknown())
+    except ValueError:
+        return m.unknown(text)
+    return _with_marks(concatenate(m, pieces), text)
+
+
+def _substitute(
+    m: Machine, text: Const, pattern: re.Pattern[str], field: Callable[[re.Match[str]], Value]
+) -> Value:
+    pieces: list[Value] = []
+    end = 0
+    for match in islice(pattern.finditer(text.guess), 20_000):
+        pieces += (Const(text.guess[end : match.start()]), field(match))
+        end = match.end()
+    m.budget.steps -= len(pieces) // 8
+    return _with_marks(concatenate(m, [*pieces, Const(text.guess[end:])]), text)
+
+
+def _with_marks(result: Value, original: Const) -> Value:
+    if type(result) is Const:
+        result.marks = original.marks
+    return result
+
+
+def texts_in(value: Value | None) -> tuple[list[Const], bool]:
+    """The constant text in a value or a list of them, and whether that is all there is."""
+    found: list[Const] = []
+    complete = True
+    for part in [] if value is None else value.values() if type(value) is Container else [value]:
+        known = [o for o in leaves(options(part)) if type(o) is Const and isinstance(o.guess, str)]
+        if known and type(value) is Container and REST in value.slots:
+            found += known
+        elif known:
+            found.append(max(known, key=lambda text: len(text.guess)))
+        elif type(part) is Member or part.guess is not None:
+            complete = False
+    return found, complete
