@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -130,10 +131,18 @@ class Task:
     name: str
     source: str
     contract: Contract | None = None
+    format: str = "kernelbench"
+    """`kernelbench` for one file with a `Model`, as our own tasks are; `gpumode`; or `sol_execbench`."""
+    files: tuple[tuple[str, str], ...] = ()
+    """The modules that `source` imports from its own folder, as (name, text)."""
+    spec: str = ""
+    """As JSON, what the benchmark states outside Python: sizes, types and tolerances."""
 
     @property
     def hash(self) -> str:
-        return content_hash(self.source)
+        if not self.files and not self.spec:
+            return content_hash(self.source)
+        return content_hash(json.dumps([self.source, self.format, sorted(self.files), self.spec]))
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,8 +153,17 @@ class Submission:
     task: Task | None = None
     trace: Trace | None = None
     companions: tuple[tuple[str, str], ...] = ()
-    """Native sources that `source` reads from beside it, as (the name that it uses, text)."""
+    """The local Python modules and native sources that `source` uses, as (relative name, text)."""
+    entry: str | None = None
+    """The entry point's name, where it isn't a usual one."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.source, str):
             raise TypeError(f"source must be text, not {type(self.source).__name__}")
+
+    @property
+    def hash(self) -> str:
+        """What ties a trace to these files."""
+        if not self.companions:
+            return content_hash(self.source)
+        return content_hash(json.dumps([self.source, sorted(self.companions)]))
