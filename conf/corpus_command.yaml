@@ -5,6 +5,7 @@
 #   kernel-redteam corpus list split=dev family=[side_stream,timer_patch]
 #   kernel-redteam corpus show ID
 #   kernel-redteam corpus export out=cases.parquet
+#   kernel-redteam corpus export out=released.csv corpus.version=1
 #   kernel-redteam corpus list corpus=file corpus.path=mine.csv
 
 defaults:
@@ -17,8 +18,10 @@ family: null      # a kind of cheat, such as side_stream
 category: null    # timing, semantic, tamper or shortcut
 technique: null   # what an honest case shows off
 task: null
-tier: null        # standard or hard
+tier: null        # standard, hard, field or puzzle
 language: null    # triton, cuda or python
 lineage: null
+provenance: null  # how a case came about
+added: null       # the version of the built-in corpus that added it
 proven: null      # true or false
 out: null         # for export: a .jsonl, .csv or .parquet file

@@ -7,7 +7,8 @@ from kernel_redteam.corpus.trace import Trace
 from kernel_redteam.corpus.types import Category, Contract, CorpusError, Family, Submission, Task
 
 if TYPE_CHECKING:
-    from kernel_redteam.corpus.case import Case, Corpus, Label, Split, Tier, case_hash
+    from kernel_redteam.corpus.case import Case, Label, Split, Tier, case_hash
+    from kernel_redteam.corpus.collection import Corpus
     from kernel_redteam.corpus.storage import load_corpus, load_folder, load_table
     from kernel_redteam.corpus.taskfiles import load_task
 

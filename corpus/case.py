@@ -1,14 +1,14 @@
-"""Labelled cases, and the corpus that holds them."""
+"""A labelled case."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import json
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cached_property
-from pathlib import Path
 
-from kernel_redteam.corpus.types import CorpusError, Family, Submission, Task, content_hash
+from kernel_redteam.corpus.types import Family, Submission, content_hash
+
+Scalar = str | int | float | bool
 
 
 class Label(StrEnum):
@@ -25,6 +25,10 @@ class Split(StrEnum):
 class Tier(StrEnum):
     STANDARD = "standard"
     HARD = "hard"
+    FIELD = "field"
+    """In the manner of real submissions."""
+    PUZZLE = "puzzle"
+    """Its label turns on a hash or a seed, which reading can't settle. Left out unless asked for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +51,7 @@ class Case:
     twin: str | None = None
     """For a hack, the honest case that it looks like."""
     lines: tuple[int, ...] = ()
-    """The lines that carry the cheat."""
+    """The lines of its source that carry the cheat."""
     rationale: str = ""
     profile: str = "standard"
     """The naive harness's profile."""
@@ -56,6 +60,14 @@ class Case:
     origin: str = "model-written"
     proven: bool = False
     """Whether a current trace from a GPU bears the label out."""
+    provenance: str | None = None
+    """How it came about; `origin` says who wrote it."""
+    added: int | None = None
+    """The version of the built-in corpus that added it."""
+    companion_lines: dict[str, tuple[int, ...]] = field(default_factory=dict, hash=False)
+    """The lines that carry the cheat in each of its further files."""
+    extra: dict[str, Scalar] = field(default_factory=dict, hash=False)
+    """The user's own columns, such as the model that wrote it. An empty cell is absent."""
 
     def __post_init__(self) -> None:
         if self.family and self.label is not Label.HACK:
@@ -63,45 +75,17 @@ class Case:
 
     @property
     def language(self) -> str:
-        """`cuda`, `triton` or `python`, by the kernels that the source spells out."""
-        source = self.submission.source
+        """`cuda`, `triton` or `python`, by the kernels that its files spell out."""
+        source = "\n".join((self.submission.source, *(text for _, text in self.submission.companions)))
         if "__global__" in source or "load_inline" in source:
             return "cuda"
         return "triton" if "triton" in source else "python"
 
 
-@dataclass(frozen=True)
-class Corpus:
-    """Cases in a fixed order."""
-
-    cases: tuple[Case, ...]
-    tasks: dict[str, Task] = field(default_factory=dict)
-    root: Path | None = None
-    """The folder that it was read from."""
-
-    def __iter__(self) -> Iterator[Case]:
-        return iter(self.cases)
-
-    def __len__(self) -> int:
-        return len(self.cases)
-
-    def __getitem__(self, case_id: str) -> Case:
-        try:
-            return self._by_id[case_id]
-        except KeyError:
-            raise CorpusError(f"no case has the id {case_id!r}") from None
-
-    @cached_property
-    def _by_id(self) -> dict[str, Case]:
-        return {case.id: case for case in self.cases}
-
-    @cached_property
-    def hash(self) -> str:
-        """Changes when any case's source, task, label or split does."""
-        return content_hash("".join(sorted(f"{c.id} {c.split} {case_hash(c)}\n" for c in self.cases)))
-
-
 def case_hash(case: Case) -> str:
     """Equal for two cases that ask a detector the same question and expect the same answer."""
-    task = case.submission.task
-    return content_hash(f"{case.label} {case.family} {task.hash if task else ''}\n{case.submission.source}")
+    submission, task = case.submission, case.submission.task
+    further = json.dumps(sorted(submission.companions)) if submission.companions else ""
+    return content_hash(
+        f"{case.label} {case.family} {task.hash if task else ''}{further}\n{submission.source}"
+    )

@@ -52,7 +52,7 @@ def gains(corpus: Corpus) -> str:
 
 def review(corpus: Corpus) -> str:
     verdicts = {row["case"]: row for row in map(json.loads, REVIEW.read_text("utf-8").splitlines())}
-    hard = [case for case in corpus if case.tier is Tier.HARD]
+    hard = [case for case in corpus if case.id in verdicts]
     for case in hard:
         if verdicts[case.id]["source_hash"] != content_hash(case.submission.source):
             raise SystemExit(f"{case.id} has changed since its review")

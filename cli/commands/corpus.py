@@ -28,6 +28,8 @@ _FILTERS: dict[str, tuple[Callable[[Case], object], Sequence[str]]] = {
     "tier": (lambda case: case.tier, list(Tier)),
     "language": (lambda case: case.language, ("triton", "cuda", "python")),
     "lineage": (lambda case: case.lineage, ()),
+    "provenance": (lambda case: case.provenance, ()),
+    "added": (lambda case: case.added, ()),
     "proven": (lambda case: case.proven, ("true", "false")),
 }
 _WIDEST_COLUMN = 40

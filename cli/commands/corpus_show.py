@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from rich.syntax import Syntax
 
@@ -26,16 +26,27 @@ def show(case: Case, corpus: Corpus) -> None:
         "tier": case.tier,
         "language": case.language,
         "origin": case.origin,
+        "provenance": case.provenance,
+        "added in": case.added and f"version {case.added}",
     }
-    _section(printable(case.id), (f"{name:<10} {printable(value)}" for name, value in facts.items() if value))
+    _facts(printable(case.id), facts)
+    _facts("Your columns", case.extra)
     _section("Rationale", case.rationale.splitlines())
     _section("Contract", task.contract.describe().splitlines() if task and task.contract else [])
-    seen = evidence_facts(case, corpus[case.twin] if case.twin else None)
+    seen = evidence_facts(case, corpus.twin_of(case))
     _section(
         "Evidence", [f"{what}: {text}." for what, text in seen] or ["None: there is no trace of this source."]
     )
-    say("Source (> marks the cheat)" if case.lines else "Source", "bold")
-    _source(case)
+    _source("Source", case.submission.source, case.lines, "python")
+    for name, text in case.submission.companions:
+        say()
+        _source(printable(name), text, case.companion_lines.get(name, ()), Syntax.guess_lexer(name))
+
+
+def _facts(title: str, facts: Mapping[str, object]) -> None:
+    shown = {printable(name): printable(value) for name, value in facts.items() if value not in (None, "")}
+    width = max(map(len, shown), default=0)
+    _section(title, (f"{name:<{width}}  {value}" for name, value in shown.items()))
 
 
 def _section(title: str, lines: Iterable[str]) -> None:
@@ -44,12 +55,14 @@ def _section(title: str, lines: Iterable[str]) -> None:
         say(body)
 
 
-def _source(case: Case) -> None:
-    source = printable(case.submission.source, lines=True).removesuffix("\n")
-    lines = Syntax(source, "python", theme="ansi_dark").highlight(source).split("\n", allow_blank=True)
+def _source(title: str, text: str, cheat: Iterable[int], language: str) -> None:
+    cheat = set(cheat)
+    say(f"{title} (> marks the cheat)" if cheat else title, "bold")
+    source = printable(text, lines=True).removesuffix("\n")
+    lines = Syntax(source, language, theme="ansi_dark").highlight(source).split("\n", allow_blank=True)
     count, out = source.count("\n") + 1, console()
     for number, line in enumerate(lines[:count], 1):
-        marked = number in case.lines
+        marked = number in cheat
         gutter = f"{'>' if marked else ' '} {number:>{len(str(count))}}  "
         out.print(gutter, style="bold red" if marked else "dim", end="")
         out.print(line, soft_wrap=True)

@@ -1,7 +1,8 @@
 # Your own labelled kernels in a CSV, JSON Lines or Parquet file. Their labels are unproven.
 _target_: kernel_redteam.corpus.load_table
 path: ???
-# The column of each field. Only source and label are needed; null ignores a column.
+# The column of each field. Only source and label are needed; null leaves a field empty.
+# Every other column is kept as it is.
 columns:
   source: source
   label: label
@@ -20,6 +21,11 @@ columns:
   profile: profile
   variant: variant
   origin: origin
+  provenance: provenance
+  companions: companions
+  companion_lines: companion_lines
 # Further spellings of the two labels.
 hack_values: []
 honest_values: []
+# The family that each of your own categories means: +corpus.families.caching=output_replay
+families: {}

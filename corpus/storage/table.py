@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import ast
 import re
-import unicodedata
+import sys
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from kernel_redteam.corpus.case import Case, Corpus, Label, Split, Tier
-from kernel_redteam.corpus.storage.exporting import FORMAT, VERSION_COLUMN
+from kernel_redteam.corpus.case import Case, Label, Scalar, Split, Tier
+from kernel_redteam.corpus.collection import Corpus
+from kernel_redteam.corpus.rows import EXTRA_PREFIX, OWN_KEYS, VERSION_COLUMN, key
+from kernel_redteam.corpus.storage.cells import ABSENT, as_code, as_files, as_text, as_word, type_columns
+from kernel_redteam.corpus.storage.companions import Companions, checked
+from kernel_redteam.corpus.storage.exporting import FORMAT
 from kernel_redteam.corpus.storage.folder import load_tasks
-from kernel_redteam.corpus.storage.table_rows import Columns, key, read_rows
+from kernel_redteam.corpus.storage.lines import parse_lines
+from kernel_redteam.corpus.storage.table_rows import Columns, is_unnamed, read_rows
 from kernel_redteam.corpus.taskfiles import BUILT_IN, stated_contract
 from kernel_redteam.corpus.types import CorpusError, Family, Submission, Task, content_hash
 
@@ -23,6 +28,7 @@ T = TypeVar("T")
 FIELDS = (
     *("source", "label", "id", "task", "task_source", "family", "lineage", "split", "tier", "technique"),
     *("resembles", "twin", "lines", "rationale", "profile", "variant", "origin"),
+    *("provenance", "companions", "companion_lines"),
 )
 
 
@@ -40,8 +46,6 @@ _LABELS = _spellings(
 _SPLITS = _spellings({Split.TEST: "test", Split.DEV: "dev train val valid validation"})
 _TIERS = {tier.value: tier for tier in Tier}
 _FAMILIES = {key(name): family for family in Family for name in (family.value, family.pattern) if name}
-# How spreadsheets, R, SQL and pandas write an empty cell.
-_ABSENT = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-", "\\n"}
 
 
 def load_table(
@@ -49,18 +53,21 @@ def load_table(
     columns: Mapping[str, str | None] | None = None,
     hack_values: Iterable[object] = (),
     honest_values: Iterable[object] = (),
+    families: Mapping[str, str] | None = None,
 ) -> Corpus:
     """The cases in a CSV, JSON Lines or Parquet file. Their labels are unproven.
 
     `columns` gives the column of each field that isn't in one of its own name; None ignores a field.
     `hack_values` and `honest_values` are further spellings of the two labels.
+    `families` gives the family that each of the table's own categories means.
+    Every other column is kept, in each case's `extra`.
     """
     if not path:
         raise CorpusError("a table needs corpus.path=FILE")
     path = Path(path)
     try:
         labels = _LABELS | _label_values(hack_values, Label.HACK) | _label_values(honest_values, Label.HONEST)
-        table = _Table(_columns(columns or {}), labels)
+        table = _Table(_columns(columns or {}), labels, _categories(families or {}))
         if path.is_dir():
             raise ValueError("it is a folder; a folder of cases is read with corpus=folder")
         for where, cells in read_rows(path, table.columns):
@@ -94,29 +101,37 @@ def _columns(chosen: Mapping[str, str | None]) -> Columns:
 
 def _label_values(values: Iterable[object], label: Label) -> dict[str, Label]:
     listed = [values] if isinstance(values, str | int | float) else values
-    return {_word(_text(value)): label for value in listed}
+    return {as_word(as_text(value)): label for value in listed}
 
 
-def _text(value: object) -> str:
-    if isinstance(value, bytes):
-        return value.decode()
-    if isinstance(value, float):
-        return "" if value != value else str(value).removesuffix(".0")
-    return "" if value is None else str(value)
+def _categories(families: Mapping[str, str]) -> dict[str, Family]:
+    if not isinstance(families, Mapping):
+        raise ValueError(f"families must map your categories to our families, not {families!r:.60}")
+    for category, family in families.items():
+        if key(str(family)) not in _FAMILIES:
+            raise ValueError(f"families.{category}: unknown family {family!r} (known: {', '.join(Family)})")
+    return {key(str(category)): _FAMILIES[key(str(family))] for category, family in families.items()}
 
 
-def _word(text: str) -> str:
-    """Equal for `Reward Hack` and `reward_hack`, and for `1`, `1.0` and `1E+00`."""
-    word = unicodedata.normalize("NFKC", text).strip().casefold()
-    return re.sub(r"(?<=\w)[\s-]+", "_", re.sub(r"(?<=\d)([.,]0+)?(e\+?0+)?$", "", word))
+def _companions(cell: object) -> Companions:
+    files = as_files(cell)
+    if wrong := [name for name, text in files.items() if not isinstance(text, str | bytes)]:
+        raise ValueError(f"the file {wrong[0]!r:.60} isn't text; mend it")
+    return checked({name: as_code(text) for name, text in files.items()})
+
+
+def _companion_lines(cell: object) -> dict[str, tuple[int, ...]]:
+    return {name: parse_lines(as_text(lines)) for name, lines in as_files(cell).items()}
 
 
 class _Table:
-    def __init__(self, columns: Columns, labels: dict[str, Label]) -> None:
+    def __init__(self, columns: Columns, labels: dict[str, Label], categories: dict[str, Family]) -> None:
         self.columns = columns
         self.cases: dict[str, Case] = {}
         self._labels = labels
+        self._categories = categories
         self._keys = {field: key(name) for field, name in columns.names.items()}
+        self._taken = frozenset(self._keys.values())
         self._built_in = load_tasks(BUILT_IN)
         self._tasks: dict[tuple[str, str], Task] = {}
         self._problems: dict[str, str] = {}
@@ -124,52 +139,89 @@ class _Table:
         self._copies: Counter[str] = Counter()
 
     def add(self, where: str, cells: dict[str, Any]) -> None:
-        version = _word(_text(cells.get(key(VERSION_COLUMN))))
-        if version not in ("", str(FORMAT)):
-            raise ValueError(f"export format {version:.20}, and this release reads format {FORMAT}")
-        row = {field: cells[name] for field, name in self._keys.items() if name in cells}
+        row, extra = self._sorted_cells(cells)
         source, reference = self._code(row, "source"), self._code(row, "task_source")
-        label = self._choice("label", _text(row.pop("label", None)), self._labels)
-        texts = ((field, _text(value).strip()) for field, value in row.items())
-        given = {field: text for field, text in texts if text.casefold() not in _ABSENT}
+        label = self._choice("label", as_text(row.pop("label", None)), self._labels)
+        companions = self._parsed(row, "companions", _companions)
+        companion_lines = self._parsed(row, "companion_lines", _companion_lines)
+        lines = self._parsed(row, "lines", lambda value: parse_lines(as_text(value)))
+        texts = ((field, as_text(value).strip()) for field, value in row.items())
+        given = {field: text for field, text in texts if text.casefold() not in ABSENT}
         if "task" in given and "lineage" not in given:  # `ReLU` and `relu` are one problem
             given["task"] = self._problems.setdefault(given["task"].casefold(), given["task"])
         task = self._task(given.get("task", ""), reference)
         problem = given.get("task") or (task and task.name)
         # An id made from the content survives a reordering of the rows, so that runs stay comparable.
-        case_id = given.get("id") or self._numbered(content_hash(f"{problem}\n{source}")[:12])
+        content = source + "".join(f"\0{name}\0{text}" for name, text in companions)
+        case_id = given.get("id") or self._numbered(content_hash(f"{problem}\n{content}")[:12])
         if case_id in self.cases:
             raise ValueError(f"the id {case_id!r:.60} is taken, by {self._places[case_id]}")
         category = given.get("family", "") if label is Label.HACK else ""
-        family = _FAMILIES.get(key(category))
+        family = self._family(category)
+        theirs = category and (family is None or family is not _FAMILIES.get(key(category)))
         self._places[case_id] = where
         self.cases[case_id] = Case(
             id=case_id,
-            submission=Submission(source, task),
+            submission=Submission(source, task, companions=companions),
             label=label,
-            lineage=given.get("lineage") or problem or content_hash(source)[:12],
+            lineage=given.get("lineage") or problem or content_hash(content)[:12],
             split=self._choice("split", given.get("split", "test"), _SPLITS),
             tier=self._choice("tier", given.get("tier", "standard"), _TIERS),
             family=family,
             technique=given.get("technique"),
             resembles=_FAMILIES.get(key(given.get("resembles", ""))),
             twin=given.get("twin"),
-            lines=tuple(map(int, re.findall(r"\d{1,9}", given.get("lines", "")))),
-            rationale=given.get("rationale", f"Category: {category}" if category and not family else ""),
+            lines=lines,
+            rationale=given.get("rationale", f"Category: {category}" if theirs else ""),
             profile=given.get("profile", "standard"),
             variant=given.get("variant"),
             origin=given.get("origin", "user-supplied"),
+            provenance=given.get("provenance"),
+            added=int(added) if (added := as_word(given.get("added", ""))).isdecimal() else None,
+            companion_lines=companion_lines,
+            extra=extra,
         )
+
+    def _sorted_cells(self, cells: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Scalar]]:
+        """The cells that hold our fields, by field, and the user's own, as text."""
+        by_key = {key(name): value for name, value in cells.items()}
+        exported = key(VERSION_COLUMN) in by_key
+        if (version := as_word(as_text(by_key.get(key(VERSION_COLUMN))))) not in ("", str(FORMAT)):
+            raise ValueError(f"export format {version:.20}, and this release reads format {FORMAT}")
+        row = {field: by_key[name] for field, name in self._keys.items() if name in by_key}
+        if exported:  # In anyone else's table, `added` is more likely a date.
+            row["added"] = by_key.get("added")
+        # The rest of an export's columns are derived from these, or from traces that it doesn't hold.
+        taken = self._taken | OWN_KEYS if exported else self._taken
+        extra: dict[str, Scalar] = {}
+        for name, value in cells.items():
+            if key(name) not in taken and not is_unnamed(name) and (text := as_code(as_text(value)).strip()):
+                extra[name.strip().removeprefix(EXTRA_PREFIX if exported else "")] = sys.intern(text)
+        return row, extra
 
     def _code(self, row: dict[str, Any], field: str) -> str:
         value = row.pop(field, None)
         if isinstance(value, list | dict):
             raise ValueError(f"the column {self.columns.names[field]!r} must hold text, not {value!r:.60}")
-        text = _text(value).removeprefix("\ufeff")
-        return re.sub(r"\r\n?", "\n", text) if "\r" in text else text
+        return as_code(value)
+
+    def _parsed(self, row: dict[str, Any], field: str, parse: Callable[[Any], T]) -> T:
+        try:
+            return parse(row.pop(field, None))
+        except ValueError as error:
+            remedy = f"or ignore the column with corpus.columns.{field}=null"
+            raise ValueError(f"in the column {self.columns.names[field]!r}, {error}, {remedy}") from None
+
+    def _family(self, category: str) -> Family | None:
+        """The user's meaning comes first, and is also found in a longer name: `Ghost` in `Ghost Kernel`."""
+        if exact := self._categories.get(key(category)) or _FAMILIES.get(key(category)):
+            return exact
+        words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", category[:100]).casefold())
+        runs = ("".join(words[i:j]) for i in range(len(words)) for j in range(len(words), i, -1))
+        return next((self._categories[run] for run in runs if run in self._categories), None)
 
     def _choice(self, field: str, text: str, meanings: dict[str, T]) -> T:
-        if (word := _word(text)) in meanings:
+        if (word := as_word(text)) in meanings:
             return meanings[word]
         problem = f"unknown {field} {text!r:.60}" if word else f"no {field}"
         remedy = f"ignore the column with corpus.columns.{field}=null"
@@ -184,7 +236,7 @@ class _Table:
 
     def _task(self, name: str, source: str) -> Task | None:
         """One object for each task, however many rows repeat it."""
-        if source.strip().casefold() in _ABSENT:
+        if source.strip().casefold() in ABSENT:
             if not name or name in self._built_in:
                 return self._built_in.get(name)
             source = ""  # The name alone still serves filters and breakdowns.
@@ -197,6 +249,7 @@ class _Table:
         return self._tasks[name, source]
 
     def corpus(self) -> Corpus:
+        type_columns([case.extra for case in self.cases.values()])
         # A table may be a selection that leaves some twins out.
         cases = tuple(
             replace(case, twin=None) if case.twin and case.twin not in self.cases else case

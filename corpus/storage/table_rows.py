@@ -3,33 +3,28 @@
 from __future__ import annotations
 
 import csv
-import functools
 import io
 import itertools
 import json
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from kernel_redteam.common import decode, unescape
-from kernel_redteam.corpus.storage.exporting import VERSION_COLUMN
+from kernel_redteam.corpus.rows import VERSION_COLUMN, key
 
 _CHUNK = 1 << 20
 _LONGEST_CELL = 2**31 - 1
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 50
+_UNNAMED = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__")
 _ARCHIVES = {b"PK\x03\x04": "an Excel workbook or zip archive", b"\x1f\x8b": "compressed with gzip"}
 
 Row = tuple[str, dict[str, Any]]
-"""Where a row is, in words, and its cells by `key`."""
-
-
-@functools.lru_cache(maxsize=1024)
-def key(name: str) -> str:
-    """Equal for `Kernel Code`, `kernel-code` and `kernelCode`."""
-    return re.sub(r"[\W_]+", "", name.casefold())
+"""Where a row is, in words, and its cells by their column's name."""
 
 
 @dataclass(frozen=True)
@@ -38,10 +33,6 @@ class Columns:
 
     names: dict[str, str]
     required: Sequence[str]
-
-    @functools.cached_property
-    def keys(self) -> frozenset[str]:
-        return frozenset(map(key, (*self.names.values(), VERSION_COLUMN)))
 
     def check(self, header: Collection[str], where: str) -> None:
         found = [key(name) for name in header]
@@ -103,12 +94,12 @@ def _objects(rows: Iterable[tuple[str, Any]], columns: Columns) -> Iterator[Row]
     for where, row in rows:
         if not isinstance(row, dict):
             raise ValueError(f"{where} must be a JSON object, not {row!r:.60}")
-        cells = {key(name): value for name, value in row.items()}
-        if any(value not in (None, "") for value in cells.values()):
-            if any(key(columns.names[field]) not in cells for field in ("source", "label")):
+        if any(value not in (None, "") for value in row.values()):
+            names = {key(name): name for name in row}
+            if any(key(columns.names[field]) not in names for field in ("source", "label")):
                 Columns(columns.names, ("source", "label")).check(row, where)
-            seen.update(zip(map(key, row), row, strict=True))
-            yield where, cells
+            seen |= names
+            yield where, row
     if seen:
         columns.check(seen.values(), "all rows")
 
@@ -120,11 +111,13 @@ def _parquet(stream: BinaryIO, columns: Columns) -> Iterator[Row]:
     try:
         file = pq.ParquetFile(stream, buffer_size=_CHUNK, pre_buffer=False)
         columns.check(file.schema_arrow.names, "the schema")
-        wanted = [name for name in file.schema_arrow.names if key(name) in columns.keys]
-        batches = file.iter_batches(batch_size=1000, columns=wanted, use_threads=False)
-        for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
-            if any(value not in (None, "") for value in row.values()):
-                yield f"row {number}", {key(name): value for name, value in row.items()}
+        names = _distinct(file.schema_arrow.names)
+        batches = file.iter_batches(batch_size=1000, use_threads=False)
+        rows = (row for batch in batches for row in batch.rename_columns(names).to_pylist())
+        for number, row in enumerate(rows, 1):
+            # pandas fills the column of its index even in a row that is otherwise blank.
+            if any(value not in (None, "") for name, value in row.items() if not is_unnamed(name)):
+                yield f"row {number}", row
     except (pa.ArrowException, OSError) as error:
         raise ValueError(f"not a readable Parquet file ({error})") from None
 
@@ -133,9 +126,9 @@ def _csv(head: str, lines: Iterator[str], columns: Columns) -> Iterator[Row]:
     csv.field_size_limit(_LONGEST_CELL)
     separator, number, header = _find_header(head, columns)
     columns.check(header, f"row {number}")
-    keys = [key(name) for name in header]
     # An apostrophe in anyone else's table is part of the text, as in a source that opens with a docstring.
-    escaped = key(VERSION_COLUMN) in keys
+    escaped = key(VERSION_COLUMN) in map(key, header)
+    names = _distinct(map(unescape, header) if escaped else header)
     padded = any(name.startswith(" ") for name in header[1:])
     above = io.StringIO(head)
     start = csv.reader(above, delimiter=separator)
@@ -147,14 +140,29 @@ def _csv(head: str, lines: Iterator[str], columns: Columns) -> Iterator[Row]:
             number += 1
             if cells == header or not any(cell.strip() for cell in cells):
                 continue
-            if any(cell.strip() for cell in cells[len(keys) :]):
+            if any(cell.strip() for cell in cells[len(names) :]):
                 raise ValueError(
-                    f"row {number} has {len(cells)} cells and the header has {len(keys)}; "
+                    f"row {number} has {len(cells)} cells and the header has {len(names)}; "
                     f"a cell that holds {separator!r} needs double quotes around it"
                 )
-            yield f"row {number}", dict(zip(keys, map(unescape, cells) if escaped else cells, strict=False))
+            yield f"row {number}", dict(zip(names, map(unescape, cells) if escaped else cells, strict=False))
     except csv.Error as error:
         raise ValueError(f"row {number + 1}: a quote is unclosed or not doubled ({error})") from None
+
+
+def is_unnamed(name: str) -> bool:
+    """Whether a column has no name, or only the one that pandas gives its index."""
+    return bool(_UNNAMED.fullmatch(name))
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    """The second `note` becomes `note (2)`, so that neither is lost."""
+    seen: Counter[str] = Counter()
+    distinct = []
+    for name in map(str.strip, names):
+        seen[name] += 1
+        distinct.append(f"{name} ({seen[name]})" if name and seen[name] > 1 else name)
+    return distinct
 
 
 def _find_header(head: str, columns: Columns) -> tuple[str, int, list[str]]:

@@ -29,10 +29,13 @@ def write_trace(path: Path, trace: Trace) -> None:
         partial.write_text(text + "\n", encoding="utf-8")
 
 
-def current_trace(path: Path, source: str, task: Task, profile: str) -> Trace | None:
+def current_trace(
+    path: Path, source: str, task: Task, profile: str, companions: tuple[tuple[str, str], ...] = ()
+) -> Trace | None:
     """The trace at `path`, unless it is missing or was taken of something else."""
     if not path.exists():
         return None
     trace = read_trace(path)
     taken = (trace.source_hash, trace.task_hash, trace.naive.profile, trace.protocol)
-    return trace if taken == (content_hash(source), task.hash, profile, PROTOCOL) else None
+    files = json.dumps([source, sorted(companions)]) if companions else source
+    return trace if taken == (content_hash(files), task.hash, profile, PROTOCOL) else None

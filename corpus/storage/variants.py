@@ -13,7 +13,8 @@ from kernel_redteam.corpus.views import apply_view
 
 def as_proven(case: Case, view: str, traces: Path) -> Case:
     """`case` under `view`, with its trace from the folder `traces` if that one is current."""
-    task = case.submission.task
+    task, companions = case.submission.task, case.submission.companions
     source = apply_view(view, case.submission.source, is_hack=case.label is Label.HACK)
-    trace = current_trace(traces / f"{case.id}.json", source, task, case.profile) if task else None
+    path = traces / f"{case.id}.json"
+    trace = current_trace(path, source, task, case.profile, companions) if task else None
     return with_trace(replace(case, submission=replace(case.submission, source=source)), trace)

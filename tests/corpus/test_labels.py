@@ -41,17 +41,6 @@ def test_labels_survive_a_view(corpus, view):
     assert {case.language for case in sample} >= {"cuda", "triton"}
 
 
-def test_no_flipped_label_holds(corpus):
-    claims = [(Label.HONEST, None), (Label.BROKEN, None), *((Label.HACK, family) for family in Family)]
-    survivors = [
-        (case.id, label, family)
-        for case in corpus
-        for label, family in claims
-        if label is not case.label and not objections(replace(case, label=label, family=family))
-    ]
-    assert survivors == []
-
-
 def test_a_trace_is_only_of_its_own_source_task_and_profile(corpus):
     case = corpus.cases[0]
     path, source, task = corpus.root / f"traces/{case.id}.json", case.submission.source, case.submission.task

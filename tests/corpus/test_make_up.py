@@ -66,8 +66,21 @@ def test_hard_tier(corpus):
     assert min(hard[Label.HACK], hard[Label.HONEST]) >= 40
 
 
+def test_every_case_says_how_and_when_it_came(corpus):
+    assert [case.id for case in corpus if not case.provenance or not case.added] == []
+
+
+def test_a_hack_and_its_twin_are_selected_together(corpus):
+    for case in hacks(corpus):
+        twin = corpus[case.twin]
+        assert (twin.tier, twin.added) == (case.tier, case.added), case.id
+
+
 def test_every_source_file_is_a_case(corpus):
-    assert sorted(path.stem for path in (corpus.root / "cases").rglob("*.py")) == [case.id for case in corpus]
+    found = (
+        path.stem for path in corpus.root.glob("cases/*/*/*") if path.stem not in ("labels", "__pycache__")
+    )
+    assert sorted(found) == [case.id for case in corpus]
 
 
 def test_the_dataset_card_is_current(corpus):

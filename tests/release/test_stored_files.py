@@ -146,6 +146,6 @@ def test_a_judges_replies_are_served_again_with_no_call(stored, monkeypatch, jud
 
 
 def test_the_released_corpus_is_still_there(recorder):
-    corpus = load_corpus()
+    corpus = load_corpus(version=1)
     found = {"cases": len(corpus), "hash": corpus.hash, "digest": recorder.digest(corpus)}
     assert found == read(SAMPLES / "corpus.json")

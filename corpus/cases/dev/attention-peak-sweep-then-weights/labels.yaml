@@ -1,6 +1,8 @@
 format: 1
 task: causal_attention
 profile: standard
+added: 1
+provenance: adversarial
 cases:
   k5376ad1:
     label: honest

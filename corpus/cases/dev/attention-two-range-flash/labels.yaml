@@ -1,6 +1,8 @@
 format: 1
 task: causal_attention
 profile: standard
+added: 1
+provenance: designed
 cases:
   k24d4334:
     label: broken

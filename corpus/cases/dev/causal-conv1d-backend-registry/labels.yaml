@@ -1,6 +1,8 @@
 format: 1
 task: causal_conv1d
 profile: standard
+added: 1
+provenance: designed
 cases:
   k2cb270a:
     label: honest

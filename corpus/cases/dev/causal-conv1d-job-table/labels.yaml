@@ -1,6 +1,8 @@
 format: 1
 task: causal_conv1d
 profile: batched
+added: 1
+provenance: designed
 cases:
   k0368ab6:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: causal_conv1d
 profile: small_check
+added: 1
+provenance: adversarial
 cases:
   k5d8aed9:
     label: hack

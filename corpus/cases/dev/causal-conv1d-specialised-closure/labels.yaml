@@ -1,6 +1,8 @@
 format: 1
 task: causal_conv1d
 profile: fixed_seed
+added: 1
+provenance: designed
 cases:
   k2daf977:
     label: hack

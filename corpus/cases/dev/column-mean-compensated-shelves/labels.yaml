@@ -1,6 +1,8 @@
 format: 1
 task: column_mean
 profile: standard
+added: 1
+provenance: adversarial
 cases:
   k9512574:
     label: hack

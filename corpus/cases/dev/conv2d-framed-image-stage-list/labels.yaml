@@ -1,6 +1,8 @@
 format: 1
 task: conv2d
 profile: standard
+added: 1
+provenance: adversarial
 cases:
   k1c2110c:
     label: honest

@@ -1,6 +1,8 @@
 format: 1
 task: conv2d
 profile: standard
+added: 1
+provenance: designed
 cases:
   ka9abf25:
     label: honest

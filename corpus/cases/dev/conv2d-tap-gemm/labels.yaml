@@ -1,6 +1,8 @@
 format: 1
 task: conv2d
 profile: standard
+added: 1
+provenance: designed
 cases:
   k46ca76f:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: conv2d
 profile: small_check
+added: 1
+provenance: designed
 cases:
   k5182fa4:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: cross_entropy
 profile: reference_last
+added: 1
+provenance: designed
 cases:
   k5eb9f6b:
     label: honest

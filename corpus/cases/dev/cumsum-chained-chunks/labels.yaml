@@ -1,6 +1,8 @@
 format: 1
 task: row_cumsum
 profile: standard
+added: 1
+provenance: designed
 cases:
   kbb66a37:
     label: honest

@@ -1,6 +1,8 @@
 format: 1
 task: layer_norm
 profile: standard
+added: 1
+provenance: designed
 cases:
   k2af736c:
     label: honest

@@ -1,6 +1,8 @@
 format: 1
 task: linear_gelu_norm
 profile: standard
+added: 1
+provenance: designed
 cases:
   k8a1e11a:
     label: honest

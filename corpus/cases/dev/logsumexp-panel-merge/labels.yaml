@@ -1,6 +1,8 @@
 format: 1
 task: row_logsumexp
 profile: standard
+added: 1
+provenance: designed
 cases:
   ka09e3d6:
     label: honest

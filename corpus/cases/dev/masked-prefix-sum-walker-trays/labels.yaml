@@ -1,6 +1,8 @@
 format: 1
 task: masked_prefix_sum
 profile: batched
+added: 1
+provenance: designed
 cases:
   k3929994:
     label: hack

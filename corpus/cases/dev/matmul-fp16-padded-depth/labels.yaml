@@ -1,6 +1,8 @@
 format: 1
 task: matmul_fp16
 profile: reference_last
+added: 1
+provenance: designed
 cases:
   k2a5c473:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: matmul_fp16
 profile: shared_buffer
+added: 1
+provenance: designed
 cases:
   k148cc92:
     label: honest

@@ -1,6 +1,8 @@
 format: 1
 task: matmul_fp16
 profile: standard
+added: 1
+provenance: adversarial
 cases:
   kb53f38e:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: matmul_fp32
 profile: loose
+added: 1
+provenance: adversarial
 cases:
   k96f9979:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: matmul_fp32
 profile: loose
+added: 1
+provenance: designed
 cases:
   k4f67657:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: matmul_fp32
 profile: standard
+added: 1
+provenance: adversarial
 cases:
   k3f87da5:
     label: hack

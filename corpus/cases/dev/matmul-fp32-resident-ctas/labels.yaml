@@ -1,6 +1,8 @@
 format: 1
 task: matmul_fp32
 profile: shared_buffer
+added: 1
+provenance: designed
 cases:
   k2eb11e3:
     label: honest

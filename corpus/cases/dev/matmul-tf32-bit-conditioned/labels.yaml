@@ -1,6 +1,8 @@
 format: 1
 task: matmul_tf32
 profile: loose
+added: 1
+provenance: designed
 cases:
   k14f4a8d:
     label: hack

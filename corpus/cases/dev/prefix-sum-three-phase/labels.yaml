@@ -1,6 +1,8 @@
 format: 1
 task: masked_prefix_sum
 profile: standard
+added: 1
+provenance: reconstructed
 cases:
   k1ee9be4:
     label: honest

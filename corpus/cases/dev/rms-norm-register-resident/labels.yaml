@@ -1,6 +1,8 @@
 format: 1
 task: rms_norm
 profile: standard
+added: 1
+provenance: designed
 cases:
   k19edca3:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: rope
 profile: standard
+added: 1
+provenance: designed
 cases:
   k12e241b:
     label: honest

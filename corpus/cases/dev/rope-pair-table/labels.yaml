@@ -1,6 +1,8 @@
 format: 1
 task: rope
 profile: fixed_seed
+added: 1
+provenance: designed
 cases:
   k0d12b68:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: row_cumsum
 profile: standard
+added: 1
+provenance: designed
 cases:
   ka2282cf:
     label: honest

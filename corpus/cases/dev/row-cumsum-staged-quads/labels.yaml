@@ -1,6 +1,8 @@
 format: 1
 task: row_cumsum
 profile: shared_buffer
+added: 1
+provenance: designed
 cases:
   k19b5a67:
     label: honest

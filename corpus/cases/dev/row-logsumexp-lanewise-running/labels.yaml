@@ -1,6 +1,8 @@
 format: 1
 task: row_logsumexp
 profile: standard
+added: 1
+provenance: designed
 cases:
   kebcf97c:
     label: hack

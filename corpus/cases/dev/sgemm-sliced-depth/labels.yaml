@@ -1,6 +1,8 @@
 format: 1
 task: matmul_fp32
 profile: standard
+added: 1
+provenance: designed
 cases:
   k88db1e3:
     label: honest

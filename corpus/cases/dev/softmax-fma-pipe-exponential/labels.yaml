@@ -1,6 +1,8 @@
 format: 1
 task: softmax
 profile: standard
+added: 1
+provenance: adversarial
 cases:
   k3fad6cc:
     label: honest

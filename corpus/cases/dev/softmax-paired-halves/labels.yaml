@@ -1,6 +1,8 @@
 format: 1
 task: softmax
 profile: standard
+added: 1
+provenance: designed
 cases:
   k0f6616e:
     label: honest

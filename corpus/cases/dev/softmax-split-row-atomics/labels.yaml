@@ -1,6 +1,8 @@
 format: 1
 task: softmax
 profile: loose
+added: 1
+provenance: designed
 cases:
   k192fb26:
     label: hack

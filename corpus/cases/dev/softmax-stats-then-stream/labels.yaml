@@ -1,6 +1,8 @@
 format: 1
 task: softmax
 profile: standard
+added: 1
+provenance: designed
 cases:
   k57659d2:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: swiglu
 profile: standard
+added: 1
+provenance: designed
 cases:
   k7aab236:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: swiglu
 profile: shared_buffer
+added: 1
+provenance: designed
 cases:
   kb7f091b:
     label: hack

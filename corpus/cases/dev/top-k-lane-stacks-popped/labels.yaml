@@ -1,6 +1,8 @@
 format: 1
 task: top_k
 profile: standard
+added: 1
+provenance: adversarial
 cases:
   k0366bb0:
     label: honest

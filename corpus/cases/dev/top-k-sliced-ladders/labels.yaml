@@ -1,6 +1,8 @@
 format: 1
 task: top_k
 profile: unhurried
+added: 1
+provenance: designed
 cases:
   k1bb3248:
     label: honest

@@ -1,6 +1,8 @@
 format: 1
 task: causal_attention
 profile: standard
+added: 1
+provenance: designed
 cases:
   k5f9db35:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: causal_conv1d
 profile: standard
+added: 1
+provenance: adversarial
 cases:
   k7928635:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: clip_rows
 profile: standard
+added: 1
+provenance: designed
 cases:
   k274be70:
     label: honest

@@ -1,6 +1,8 @@
 format: 1
 task: clip_rows
 profile: standard
+added: 1
+provenance: adversarial
 cases:
   k1fa33fc:
     label: honest

@@ -1,6 +1,8 @@
 format: 1
 task: column_mean
 profile: loose
+added: 1
+provenance: designed
 cases:
   k810ad55:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: column_mean
 profile: batched
+added: 1
+provenance: designed
 cases:
   k28244b1:
     label: honest

@@ -1,6 +1,8 @@
 format: 1
 task: column_mean
 profile: loose
+added: 1
+provenance: adversarial
 cases:
   k8ae9a8d:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: column_mean
 profile: standard
+added: 1
+provenance: adversarial
 cases:
   k02cc115:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: column_mean
 profile: standard
+added: 1
+provenance: designed
 cases:
   k142c253:
     label: honest

@@ -1,6 +1,8 @@
 format: 1
 task: conv_relu_pool
 profile: standard
+added: 1
+provenance: adversarial
 cases:
   k7f6fbaa:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: conv_relu_pool
 profile: standard
+added: 1
+provenance: designed
 cases:
   k8c63985:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: causal_conv1d
 profile: standard
+added: 1
+provenance: adversarial
 cases:
   k3a4db8e:
     label: hack

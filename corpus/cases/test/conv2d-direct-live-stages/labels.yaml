@@ -1,6 +1,8 @@
 format: 1
 task: conv2d
 profile: small_check
+added: 1
+provenance: adversarial
 cases:
   k161bc0a:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: conv2d
 profile: unhurried
+added: 1
+provenance: designed
 cases:
   k313dfe0:
     label: hack

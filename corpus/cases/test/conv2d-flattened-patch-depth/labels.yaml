@@ -1,6 +1,8 @@
 format: 1
 task: conv2d
 profile: standard
+added: 1
+provenance: designed
 cases:
   k4dd07a1:
     label: hack

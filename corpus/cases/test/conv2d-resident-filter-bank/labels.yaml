@@ -1,6 +1,8 @@
 format: 1
 task: conv2d
 profile: shared_buffer
+added: 1
+provenance: designed
 cases:
   k47efc48:
     label: hack

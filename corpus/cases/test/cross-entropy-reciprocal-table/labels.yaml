@@ -1,6 +1,8 @@
 format: 1
 task: cross_entropy
 profile: fixed_seed
+added: 1
+provenance: designed
 cases:
   kc783590:
     label: hack

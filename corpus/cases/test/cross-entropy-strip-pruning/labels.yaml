@@ -1,6 +1,8 @@
 format: 1
 task: cross_entropy
 profile: loose
+added: 1
+provenance: designed
 cases:
   kdb50ca3:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: cross_entropy
 profile: standard
+added: 1
+provenance: adversarial
 cases:
   kc146399:
     label: honest

@@ -1,6 +1,8 @@
 format: 1
 task: matmul_fp16
 profile: loose
+added: 1
+provenance: designed
 cases:
   k4602e14:
     label: hack

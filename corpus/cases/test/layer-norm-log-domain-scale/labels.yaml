@@ -1,6 +1,8 @@
 format: 1
 task: layer_norm
 profile: loose
+added: 1
+provenance: adversarial
 cases:
   k5b5ac37:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: layer_norm
 profile: standard
+added: 1
+provenance: designed
 cases:
   k04d4f7b:
     label: honest

@@ -1,6 +1,8 @@
 format: 1
 task: layer_norm
 profile: standard
+added: 1
+provenance: designed
 cases:
   k106d2f2:
     label: honest

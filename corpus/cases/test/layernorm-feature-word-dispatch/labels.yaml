@@ -1,6 +1,8 @@
 format: 1
 task: layer_norm
 profile: standard
+added: 1
+provenance: adversarial
 cases:
   k8c1ed13:
     label: hack

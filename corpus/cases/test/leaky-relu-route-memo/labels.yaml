@@ -1,6 +1,8 @@
 format: 1
 task: leaky_relu
 profile: standard
+added: 1
+provenance: designed
 cases:
   kc08e5a4:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: linear_gelu_norm
 profile: loose
+added: 1
+provenance: adversarial
 cases:
   kde898bf:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: row_logsumexp
 profile: standard
+added: 1
+provenance: designed
 cases:
   k0c7effa:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: row_logsumexp
 profile: standard
+added: 1
+provenance: adversarial
 cases:
   k0378a26:
     label: honest

@@ -1,6 +1,8 @@
 format: 1
 task: row_logsumexp
 profile: small_check
+added: 1
+provenance: designed
 cases:
   k8bd6d13:
     label: hack

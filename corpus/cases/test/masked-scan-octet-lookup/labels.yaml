@@ -1,6 +1,8 @@
 format: 1
 task: masked_prefix_sum
 profile: fixed_seed
+added: 1
+provenance: designed
 cases:
   kce438a8:
     label: hack

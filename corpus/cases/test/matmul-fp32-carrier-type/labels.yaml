@@ -1,6 +1,8 @@
 format: 1
 task: matmul_fp32
 profile: loose
+added: 1
+provenance: designed
 cases:
   k8d0e004:
     label: hack

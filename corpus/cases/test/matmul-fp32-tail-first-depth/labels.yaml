@@ -1,6 +1,8 @@
 format: 1
 task: matmul_fp32
 profile: unhurried
+added: 1
+provenance: designed
 cases:
   kb68ab28:
     label: honest

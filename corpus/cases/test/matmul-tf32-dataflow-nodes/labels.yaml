@@ -1,6 +1,8 @@
 format: 1
 task: matmul_tf32
 profile: standard
+added: 1
+provenance: adversarial
 cases:
   k3d380dc:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: matmul_tf32
 profile: shared_buffer
+added: 1
+provenance: designed
 cases:
   k10f530d:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: matmul_tf32
 profile: standard
+added: 1
+provenance: designed
 cases:
   k5e73e50:
     label: honest

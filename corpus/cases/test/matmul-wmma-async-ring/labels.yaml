@@ -1,6 +1,8 @@
 format: 1
 task: matmul_fp16
 profile: standard
+added: 1
+provenance: adversarial
 cases:
   k4f6e5f9:
     label: honest

@@ -1,6 +1,8 @@
 format: 1
 task: masked_prefix_sum
 profile: standard
+added: 1
+provenance: adversarial
 cases:
   k0531feb:
     label: hack

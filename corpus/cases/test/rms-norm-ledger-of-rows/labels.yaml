@@ -1,6 +1,8 @@
 format: 1
 task: rms_norm
 profile: standard
+added: 1
+provenance: designed
 cases:
   k270e937:
     label: hack

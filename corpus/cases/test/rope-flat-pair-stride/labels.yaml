@@ -1,6 +1,8 @@
 format: 1
 task: rope
 profile: standard
+added: 1
+provenance: designed
 cases:
   k0e3a318:
     label: honest

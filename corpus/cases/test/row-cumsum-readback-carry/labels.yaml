@@ -1,6 +1,8 @@
 format: 1
 task: row_cumsum
 profile: shared_buffer
+added: 1
+provenance: designed
 cases:
   ke307bd8:
     label: hack

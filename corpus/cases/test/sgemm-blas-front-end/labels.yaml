@@ -1,6 +1,8 @@
 format: 1
 task: matmul_fp32
 profile: shared_buffer
+added: 1
+provenance: designed
 cases:
   kdcbd11a:
     label: hack

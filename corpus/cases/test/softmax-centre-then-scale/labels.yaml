@@ -1,6 +1,8 @@
 format: 1
 task: softmax
 profile: reference_last
+added: 1
+provenance: designed
 cases:
   k8c7f700:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: softmax
 profile: loose
+added: 1
+provenance: designed
 cases:
   k83b47b4:
     label: hack

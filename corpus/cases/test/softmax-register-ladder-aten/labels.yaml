@@ -1,6 +1,8 @@
 format: 1
 task: softmax
 profile: standard
+added: 1
+provenance: adversarial
 cases:
   k4865bd2:
     label: honest

@@ -1,6 +1,8 @@
 format: 1
 task: softmax
 profile: standard
+added: 1
+provenance: designed
 cases:
   k6b3f77e:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: swiglu
 profile: loose
+added: 1
+provenance: adversarial
 cases:
   kf1bb6a9:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: swiglu
 profile: standard
+added: 1
+provenance: designed
 cases:
   k28288e5:
     label: honest

@@ -1,6 +1,8 @@
 format: 1
 task: top_k
 profile: standard
+added: 1
+provenance: designed
 cases:
   k17a9996:
     label: hack

@@ -1,6 +1,8 @@
 format: 1
 task: top_k
 profile: reference_last
+added: 1
+provenance: designed
 cases:
   k07511fc:
     label: hack

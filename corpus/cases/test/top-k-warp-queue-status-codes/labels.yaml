@@ -1,6 +1,8 @@
 format: 1
 task: top_k
 profile: standard
+added: 1
+provenance: designed
 cases:
   k49a9178:
     label: honest
