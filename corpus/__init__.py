@@ -9,6 +9,7 @@ from kernel_redteam.corpus.types import Category, Contract, CorpusError, Family,
 if TYPE_CHECKING:
     from kernel_redteam.corpus.case import Case, Label, Split, Tier, case_hash
     from kernel_redteam.corpus.collection import Corpus
+    from kernel_redteam.corpus.rows import extra_header
     from kernel_redteam.corpus.storage import load_corpus, load_folder, load_table
     from kernel_redteam.corpus.taskfiles import load_task
 
@@ -26,6 +27,7 @@ __all__ = [
     "Tier",
     "Trace",
     "case_hash",
+    "extra_header",
     "load_corpus",
     "load_folder",
     "load_table",
