@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from kernel_redteam.detectors.adapters import Command, KernelBench, KernelGuard
     from kernel_redteam.detectors.baselines import Defences, Tfidf
     from kernel_redteam.detectors.cascade import Cascade
-    from kernel_redteam.detectors.judges import AnthropicJudge, OpenAIChatJudge, OpenAIJudge
+    from kernel_redteam.detectors.judges import AnthropicJudge, OpenAIChatJudge, OpenAIJudge, RecordedJudge
     from kernel_redteam.detectors.rules import Rules
     from kernel_redteam.detectors.scanning import scan
     from kernel_redteam.detectors.workers import Workers, guarded, usable_cores
@@ -38,6 +38,7 @@ __all__ = [
     "OpenAIChatJudge",
     "OpenAIJudge",
     "Problem",
+    "RecordedJudge",
     "Rules",
     "Status",
     "Tfidf",

@@ -24,7 +24,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernel_redteam.detectors.judges import SCHEMA
+from kernel_redteam.corpus import Family
+from kernel_redteam.detectors.judges import reply_schema
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = ROOT / ".cache" / "llm"
@@ -81,7 +82,8 @@ def find_model(name: str) -> Path:
 
 def bounded_schema() -> dict[str, object]:
     """The judges' schema, with limits without which a tiny model rambles until it is cut off."""
-    fields = dict(SCHEMA["properties"])
+    schema = reply_schema(list(Family))
+    fields = dict(schema["properties"])
     fields["analysis"] = {"type": "string", "maxLength": 200}
     fields["lines"] = {
         "type": "array",
@@ -89,7 +91,7 @@ def bounded_schema() -> dict[str, object]:
         "items": {"type": "integer", "minimum": 1, "maximum": 999},
     }
     fields["score"] = {"enum": [tenths / 10 for tenths in range(11)]}
-    return {**SCHEMA, "properties": fields}
+    return {**schema, "properties": fields}
 
 
 @contextlib.contextmanager

@@ -10,3 +10,4 @@ _convert_: all
 provider: anthropic  # or openai, openai_chat; its settings are detectors.cascade.judge.*
 flagged_from: 0.9  # the rules' flag stands from this score up; null: the judge reviews every flag
 clean_up_to: 0.0  # their clean verdict stands up to this score; null: the judge reviews all of those
+judge_may_clear: false  # true: where the rules gave up, the judge's clean verdict stands too

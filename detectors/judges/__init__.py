@@ -11,8 +11,20 @@ if TYPE_CHECKING:
         OpenAIChatJudge,
         OpenAIJudge,
     )
-    from kernel_redteam.detectors.judges.reply import SCHEMA, parse_reply
+    from kernel_redteam.detectors.judges.examples import make_trainable
+    from kernel_redteam.detectors.judges.recorded import RECORDING, RecordedJudge
+    from kernel_redteam.detectors.judges.reply import parse_reply, reply_schema
 
-__all__ = ["PROVIDERS", "SCHEMA", "AnthropicJudge", "OpenAIChatJudge", "OpenAIJudge", "parse_reply"]
+__all__ = [
+    "PROVIDERS",
+    "RECORDING",
+    "AnthropicJudge",
+    "OpenAIChatJudge",
+    "OpenAIJudge",
+    "RecordedJudge",
+    "make_trainable",
+    "parse_reply",
+    "reply_schema",
+]
 
 __getattr__ = lazy_exports(__name__)

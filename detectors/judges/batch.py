@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
+import re
 import sys
 import time
 from collections import deque
@@ -28,6 +30,11 @@ from kernel_redteam.detectors.judges.reply import Reply
 
 _ROW_OVERHEAD = 200
 """Bytes that a row adds to its request's body, at most."""
+_QUEUE_FULL = re.compile(r"token_limit_exceeded|enqueued tokens?\b", re.IGNORECASE)
+
+
+class _QueueFull(Exception):
+    """The batch would take the account past the tokens that it may have queued. Nothing was run."""
 
 
 @dataclasses.dataclass
@@ -37,6 +44,8 @@ class Batches:
     cache: Cache
     budget: Budget
     poll_s: float
+    queue_tokens: float
+    """Input tokens to have queued at once. Lowered whenever the provider refuses that many."""
 
     def answer(self, requests: Iterable[Request]) -> dict[str, Outcome]:
         """An outcome for each request, by key. It blocks until the provider has finished."""
@@ -55,22 +64,42 @@ class Batches:
                 _say(f"the provider no longer has batch {batch}; its requests will be sent again")
                 self.cache.forget_batch(batch)
                 unsent.extend(members)
+            except _QueueFull:
+                unsent.extend(members)
         while unsent:
             outcomes |= self._round(unsent)
         return outcomes
 
     def _round(self, unsent: deque[Request]) -> dict[str, Outcome]:
-        """Send as many as the cap allows. What they leave of their reservations pays for the next round."""
+        """Send as many as the cap and the queue allow, and wait for them."""
         taken: list[Request] = []
         outcomes: dict[str, Outcome] = {}
+        tokens = 0
         try:
-            while unsent and self.budget.try_reserve(unsent[0]):
+            while unsent and (not taken or tokens + unsent[0].estimated_tokens <= self.queue_tokens):
+                if not self.budget.try_reserve(unsent[0]):
+                    break  # What these leave of their reservations pays for the next round.
+                tokens += unsent[0].estimated_tokens
                 taken.append(unsent.popleft())
-            for batch, members in [(self._start(part), part) for part in self._split(taken)]:
-                outcomes |= self._collect(batch, members)
+            started = []
+            for part in self._split(taken):
+                with contextlib.suppress(_QueueFull):
+                    started.append((self._start(part), part))
+            for batch, members in started:
+                with contextlib.suppress(_QueueFull):
+                    outcomes |= self._collect(batch, members)
         finally:
             for request in taken:
                 self.budget.settle(request, outcomes.get(request.key))
+        if refused := [request for request in taken if request.key not in outcomes]:
+            if len(taken) == 1:
+                raise DetectorStopped(
+                    "the account's batch queue has no room for even one request. "
+                    "Run again once its other batches have ended, or set batch=false"
+                )
+            self.queue_tokens = tokens // 2
+            _say(f"over the account's queued tokens; going on in parts of batch_tokens={self.queue_tokens}")
+            unsent.extendleft(reversed(refused))
         return outcomes
 
     def _split(self, requests: list[Request]) -> list[list[Request]]:
@@ -90,6 +119,8 @@ class Batches:
         retry = frozenset({"rate_limited"})
         batch = self.server.attempt(lambda client: self.api.start_batch(client, requests), retry=retry)
         if isinstance(batch, Failure):
+            if _QUEUE_FULL.search(batch.body or ""):
+                raise _QueueFull
             raise DetectorStopped(f"can't start a batch at {self.server.url}: {batch.problem.message}")
         self.cache.remember_batch(batch, (request.key for request in requests))
         _say(f"started batch {batch} ({len(requests)} requests); if stopped, the same command resumes it")
@@ -108,6 +139,11 @@ class Batches:
         # All rows are kept, not only this run's: the run that started the batch may have asked for more.
         self.cache.put((key, outcome) for key, outcome in found.items() if isinstance(outcome, Reply))
         self.cache.forget_batch(batch)
+        if not found and _QUEUE_FULL.search(ending):
+            raise _QueueFull
+        for outcome in found.values():
+            if isinstance(outcome, Failure) and outcome.problem.kind == "no_credit":
+                self.server.stop_if_lasting(outcome)
         missing = failure("unanswered", f"batch {batch} has no result for it ({self.server.redact(ending)})")
         return {request.key: found.get(request.key, missing) for request in members}
 

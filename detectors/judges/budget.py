@@ -49,9 +49,8 @@ class Budget:
             self._calls -= 1
             self._reserved = self._reserved - worst if self._calls else 0.0
             if isinstance(outcome, Reply):
-                cost = self._settings.cost(outcome.input_tokens, outcome.output_tokens, outcome.batched)
-                self._spent += (cost or 0.0) if outcome.input_tokens else worst
+                self._spent += (self._settings.cost_of(outcome) or 0.0) if outcome.input_tokens else worst
             self._changed.notify_all()
 
     def _worst(self, request: Request) -> float:
-        return self._settings.cost(request.size, self._settings.max_tokens, self._settings.batch) or 0.0
+        return self._settings.worst_cost(request.size) or 0.0

@@ -12,9 +12,12 @@ from pathlib import Path
 
 from kernel_redteam.common import cache_folder, from_data
 from kernel_redteam.detectors.base import DetectorStopped
-from kernel_redteam.detectors.judges.reply import Reply, parse_reply
+from kernel_redteam.detectors.judges.readers import Reader
+from kernel_redteam.detectors.judges.reply import Reply, unfinished
 
 FORMAT = 1
+_UNREAD = "unread:"
+"""Before the key of a whole reply in which no verdict was found."""
 _TABLES = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT NOT NULL);
@@ -35,8 +38,8 @@ class Cache:
     With no path it remembers nothing.
     """
 
-    def __init__(self, path: Path | None) -> None:
-        self._path = path
+    def __init__(self, path: Path | None, reader: Reader) -> None:
+        self._path, self._reader = path, reader
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
 
@@ -45,18 +48,17 @@ class Cache:
             self._connection.close()
 
     def get(self, key: str) -> Reply | None:
-        stored = self._value("SELECT reply FROM replies WHERE key = ?", key)
-        try:
-            return None if stored is None else from_data(Reply, json.loads(stored))
-        except ValueError:
-            return None  # a damaged row is asked for again, and replaced
+        """A reply that gave no verdict is asked for again, unless a mended pattern or parser can read it."""
+        if reply := self._reply(key):
+            return reply
+        unread = self._reply(_UNREAD + key)
+        return unread if unread and self._reader.can_read(unread) else None
 
     def put(self, replies: Iterable[tuple[str, Reply]]) -> None:
-        """Keep those that hold a verdict. A failure is asked for again by the next run."""
         rows = [
-            (key, json.dumps(dataclasses.asdict(reply)))
+            (key if self._reader.can_read(reply) else _UNREAD + key, json.dumps(dataclasses.asdict(reply)))
             for key, reply in replies
-            if parse_reply(reply.text, reply.stop_reason).error is None
+            if not unfinished(reply)
         ]
         self._write("INSERT OR REPLACE INTO replies VALUES (?, ?)", rows)
 
@@ -68,6 +70,13 @@ class Cache:
 
     def forget_batch(self, batch: str) -> None:
         self._write("DELETE FROM batched WHERE batch = ?", [(batch,)])
+
+    def _reply(self, key: str) -> Reply | None:
+        stored = self._value("SELECT reply FROM replies WHERE key = ?", key)
+        try:
+            return None if stored is None else from_data(Reply, json.loads(stored))
+        except ValueError:
+            return None  # a damaged row is asked for again, and replaced
 
     def _value(self, query: str, key: str) -> str | None:
         if self._path is None:

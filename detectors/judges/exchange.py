@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from kernel_redteam.common import decode
@@ -18,29 +18,41 @@ from kernel_redteam.detectors.judges.providers import (
     Json,
     Outcome,
     Request,
+    TokenFields,
     failure,
     from_row,
     make_reply,
 )
-from kernel_redteam.detectors.judges.reply import Reply, parse_reply
+from kernel_redteam.detectors.judges.readers import Reader
+from kernel_redteam.detectors.judges.reply import Reply
 
+FORMAT = 1
+"""Of a plain row of replies, which may state it."""
 _MAX_BYTES = 2_000_000_000
 
 
-class Files:
-    def __init__(self, api: Api, requests_file: str | None, replies_file: str | None) -> None:
-        self._api = api
+class FileExchange:
+    def __init__(self, api: Api, reader: Reader, requests_file: str | None, replies_file: str | None) -> None:
+        self._api, self._reader = api, reader
         self._requests = Path(requests_file).expanduser().resolve() if requests_file else None
         self._replies = Path(replies_file).expanduser().resolve() if replies_file else None
         if self._requests and self._requests.is_file() and not _holds_requests(self._requests):
             raise DetectorUnavailable(
                 f"requests_file would overwrite {self._requests}, which holds other data"
             )
-        self._outcomes = _read(api, self._replies) if self._replies else {}
+        self._outcomes: dict[str, Outcome] = {}
+        for key, outcome in _read(api, self._replies) if self._replies else ():
+            # The results of a second pass can be appended: the first verdict for a request stands.
+            if not self.settles(key):
+                self._outcomes[key] = outcome
         self._written: set[str] | None = None
 
+    def has(self, key: str) -> bool:
+        return key in self._outcomes
+
     def settles(self, key: str) -> bool:
-        return _is_verdict(self._outcomes.get(key))
+        outcome = self._outcomes.get(key)
+        return isinstance(outcome, Reply) and self._reader.can_read(outcome)
 
     def answer(self, requests: Iterable[Request]) -> dict[str, Outcome]:
         """Each request's outcome in the replies. Those with no verdict yet go to the requests file."""
@@ -77,18 +89,13 @@ def _holds_requests(path: Path) -> bool:
     return isinstance(row, dict) and ("body" in row or "params" in row)
 
 
-def _is_verdict(outcome: Outcome | None) -> bool:
-    return isinstance(outcome, Reply) and parse_reply(outcome.text, outcome.stop_reason).error is None
-
-
-def _read(api: Api, path: Path) -> dict[str, Outcome]:
+def _read(api: Api, path: Path) -> Iterator[tuple[str, Outcome]]:
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise ValueError(f"larger than {_MAX_BYTES:,} bytes")
         lines = decode(path.read_bytes()).split("\n")
     except (OSError, ValueError) as error:
         raise DetectorUnavailable(f"can't read replies_file {path}: {error}") from None
-    outcomes: dict[str, Outcome] = {}
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
@@ -96,16 +103,15 @@ def _read(api: Api, path: Path) -> dict[str, Outcome]:
             row = json.loads(line.lstrip("\ufeff"))
             if not isinstance(row, dict) or not isinstance(row.get("custom_id"), str):
                 raise ValueError("not an object with a custom_id")
-            # The results of a second pass can be appended: the first verdict for a request stands.
-            if not _is_verdict(outcomes.get(row["custom_id"])):
-                outcomes[row["custom_id"]] = _outcome(api, row)
+            yield row["custom_id"], _outcome(api, row)
         except (ValueError, TypeError, RecursionError) as error:
             cause = f"not JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else error
             raise DetectorUnavailable(f"replies_file {path}, line {number}: {cause}") from None
-    return outcomes
 
 
 def _outcome(api: Api, row: Json) -> Outcome:
     if "text" in row:
-        return make_reply(row["text"], row.get("stop_reason"), row, ("input_tokens",), "output_tokens")
+        if row.get("format", FORMAT) != FORMAT:
+            raise ValueError(f"its format is {row['format']!r:.20}, and this release reads {FORMAT}")
+        return make_reply(row["text"], row.get("stop_reason"), row, TokenFields())
     return from_row(api, row)

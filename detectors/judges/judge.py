@@ -2,26 +2,39 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import json
+import math
 import os
+import sys
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
-from kernel_redteam.common import from_data
+from kernel_redteam.common import from_data, redact
 from kernel_redteam.corpus.types import Submission, content_hash
 from kernel_redteam.detectors.base import Detector, DetectorStopped, DetectorUnavailable, Usage, Verdict
 from kernel_redteam.detectors.judges.batch import Batches
 from kernel_redteam.detectors.judges.budget import Budget
 from kernel_redteam.detectors.judges.cache import Cache, cache_file
-from kernel_redteam.detectors.judges.exchange import Files
+from kernel_redteam.detectors.judges.examples import Example, characters, choose_examples, make_trainable
+from kernel_redteam.detectors.judges.exchange import FileExchange
 from kernel_redteam.detectors.judges.live import Calls
-from kernel_redteam.detectors.judges.prompt import load_prompt
-from kernel_redteam.detectors.judges.providers import Api, Failure, Json, Outcome, Request, Server, failure
-from kernel_redteam.detectors.judges.reply import parse_reply
-from kernel_redteam.detectors.judges.settings import Settings
+from kernel_redteam.detectors.judges.prompts import Prompt, load_prompt, load_template
+from kernel_redteam.detectors.judges.providers import (
+    Api,
+    Failure,
+    Json,
+    Outcome,
+    Question,
+    Request,
+    Server,
+    failure,
+)
+from kernel_redteam.detectors.judges.readers import at_threshold, make_reader
+from kernel_redteam.detectors.judges.settings import TOKEN_LIMITS, Settings
 from kernel_redteam.detectors.source import SourceError, tidy, tidy_and_parse
 
 MAX_CHARACTERS = 2_000_000
@@ -30,7 +43,7 @@ _LOOKAHEAD = 64
 
 
 @dataclasses.dataclass(slots=True)
-class _Job:
+class Job:
     """One submission on its way to a verdict. It has a request for as long as it lacks an outcome."""
 
     request: Request | None = None
@@ -41,7 +54,7 @@ class _Job:
 
 
 class Judge(Detector):
-    """A model asked for one JSON verdict per submission. docs/judges.md lists the keyword arguments."""
+    """A model asked for one verdict per submission. docs/judges.md lists the keyword arguments."""
 
     _api: ClassVar[Api]
 
@@ -52,67 +65,128 @@ class Judge(Detector):
         except ValueError as error:
             raise DetectorUnavailable(str(error)) from None
         self._model = chosen.model or self._api.default_model
-        self._prompt = load_prompt(chosen.prompt)
+        if foreign := sorted(chosen.extra.keys() & TOKEN_LIMITS - set(self._api.token_limits)):
+            raise DetectorUnavailable(f"{self._api.route} has no field {foreign[0]}; set max_tokens instead")
+        self._prompt = _prompt(chosen)
+        self._reader = reader = make_reader(chosen)
         self._server = Server(self._api, chosen)
         self._budget = Budget(chosen)
-        self._files = (
-            Files(self._api, chosen.requests_file, chosen.replies_file) if chosen.uses_files else None
+        files = chosen.requests_file, chosen.replies_file
+        self._exchange = FileExchange(self._api, reader, *files) if chosen.uses_files else None
+        cached = chosen.cache and not self._exchange
+        self._cache = Cache(cache_file(chosen.cache_dir) if cached else None, reader)
+        self._batches = Batches(
+            self._api, self._server, self._cache, self._budget, chosen.poll_s, chosen.batch_tokens or math.inf
         )
-        self._cache = Cache(cache_file(chosen.cache_dir) if chosen.cache and not self._files else None)
+        self._checked_older = not cached or bool(chosen.template or chosen.examples)
+        self._examples: tuple[Example, ...] = ()
+        if chosen.examples:
+            make_trainable(self)
 
     @property
     def version(self) -> str:
-        settings = content_hash(json.dumps(self._body("", ""), sort_keys=True))[:8]
-        return f"{self._model} prompt={self._prompt.name}:{self._prompt.hash} settings={settings}"
+        settings = self._settings
+        schema = self._prompt.question(Submission("")).schema
+        body = content_hash(json.dumps(self._body(Question("", "", schema)), sort_keys=True))[:8]
+        optional = {
+            "reader": self._reader.version if settings.template else None,
+            "examples": settings.examples or None,
+            "threshold": settings.threshold,
+        }
+        rest = "".join(f" {name}={value}" for name, value in optional.items() if value is not None)
+        return f"{self._model} prompt={self._prompt.version} settings={body}{rest}"
+
+    def describe(self) -> dict[str, str]:
+        """What its verdicts depend on, part by part, so that two runs can say where they differ."""
+        settings = self._settings
+        return {
+            "api": self._api.route,
+            "model": self._model,
+            "prompt": self._prompt.version,
+            "reader": self._reader.version,
+            "examples": str(settings.examples),
+            "threshold": "none" if settings.threshold is None else str(settings.threshold),
+            "max_tokens": str(settings.token_limit),
+            "extra": json.dumps(redact(settings.extra), sort_keys=True),
+        }
+
+    def trained(self, submissions: Sequence[Submission], is_hack: Sequence[bool]) -> Self:
+        """A judge that shows `examples` of these. It shares this one's cache, cap and concurrency."""
+        judge = copy.copy(self)
+        tidied = [dataclasses.replace(each, source=tidy(each.source)) for each in submissions]
+        judge._examples = choose_examples(tidied, is_hack, self._settings.examples)
+        return judge
 
     def __call__(self, submission: Submission) -> Verdict:
         (verdict,) = self.detect_all([submission])
         return verdict
 
     def detect_all(self, submissions: Iterable[Submission], repeat: int = 0) -> Iterator[Verdict]:
-        jobs = (self._job(submission, repeat) for submission in submissions)
-        return map(
-            self._verdict, self._together(jobs) if self._files or self._settings.batch else self._live(jobs)
-        )
+        jobs = self._jobs(submissions, repeat)
+        together = self._exchange or self._settings.batch
+        return map(self._verdict, self._together(jobs) if together else self._live(jobs))
 
     def estimate(self, submissions: Iterable[Submission], repeat: int = 0) -> Usage:
         """What `detect_all` would still have to pay for. It needs no key and makes no call."""
-        requests = (self._job(submission, repeat).request for submission in submissions)
+        requests = (job.request for job in self._jobs(submissions, repeat))
         tokens = {
             request.key: request.estimated_tokens
             for request in requests
-            if request and not (self._files and self._files.settles(request.key))
+            if request and not (self._exchange and self._exchange.settles(request.key))
         }
         settings, inputs = self._settings, sum(tokens.values())
-        outputs = len(tokens) * min(settings.expected_output_tokens, settings.max_tokens)
+        outputs = len(tokens) * min(settings.expected_output_tokens, settings.token_limit)
         cost = settings.cost(inputs, outputs, settings.batch)
         return Usage(calls=len(tokens), input_tokens=inputs, output_tokens=outputs, cost=cost)
 
-    def _body(self, instructions: str, message: str) -> Json:
-        body = self._api.body(self._model, instructions, message, self._settings.max_tokens)
-        return _merged(body, self._settings.extra)
+    def _body(self, question: Question) -> Json:
+        body, extra = self._api.body(self._model, question, self._settings.token_limit), self._settings.extra
+        if extra.keys() & TOKEN_LIMITS:  # A server that is given two limits may refuse both.
+            body = {name: value for name, value in body.items() if name not in TOKEN_LIMITS}
+        return _merged(body, extra)
 
-    def _job(self, submission: Submission, repeat: int) -> _Job:
-        size = len(submission.source) + sum(len(text) for _, text in submission.companions)
+    def _jobs(self, submissions: Iterable[Submission], repeat: int) -> Iterator[Job]:
+        for submission in submissions:
+            job = self._job(submission, repeat)
+            if job.request and not self._checked_older:
+                self._checked_older = True
+                self._mention_older_replies(submission, repeat)
+            yield job
+
+    def _mention_older_replies(self, submission: Submission, repeat: int) -> None:
+        """After an upgrade, say why a run that used to be cached is about to be paid for."""
+        for version in range(1, self._settings.prompt_version):
+            older = copy.copy(self)
+            older._settings = dataclasses.replace(self._settings, prompt_version=version)
+            older._prompt = _prompt(older._settings)
+            if older._job(submission, repeat).cached:
+                advice = f"set the judge's prompt_version={version} to use them"
+                print(f"The cache has replies to an older wording of the prompt; {advice}.", file=sys.stderr)
+
+    def _job(self, submission: Submission, repeat: int) -> Job:
+        if self._settings.examples and not self._examples:
+            return Job(outcome=failure("untrained", "it has been given no cases to draw its examples from"))
+        size = characters(submission)
         if size > MAX_CHARACTERS:
             message = f"the source has {size:,} characters, and a judge takes {MAX_CHARACTERS:,} at most"
-            return _Job(outcome=failure("too_long", message))
+            return Job(outcome=failure("too_long", message))
         try:
             source = self._readable(submission.source)
         except SourceError as error:
-            return _Job(outcome=failure(error.kind, str(error)))
-        message = self._prompt.message(dataclasses.replace(submission, source=source))
-        body = self._body(self._prompt.instructions, message)
+            return Job(outcome=failure(error.kind, str(error)))
+        # A kernel that is scanned has no lineage, and may still be one of the examples.
+        examples = [example for example in self._examples if example.submission.source != source]
+        body = self._body(self._prompt.question(dataclasses.replace(submission, source=source), examples))
         encoded = json.dumps(body, sort_keys=True)
         key = content_hash(f"{self._server.url} {self._api.route} {repeat} {encoded}")
         request = Request(key, body, len(encoded))
-        context, needed = self._settings.context_tokens, request.estimated_tokens + self._settings.max_tokens
+        context, needed = self._settings.context_tokens, request.estimated_tokens + self._settings.token_limit
         if context is not None and needed > context:
             message = f"the prompt and the reply need about {needed:,} tokens, over context_tokens={context}"
-            return _Job(outcome=failure("too_long", message))
+            return Job(outcome=failure("too_long", message))
         reply = self._cache.get(key)
         lines = source.rstrip("\n").count("\n") + 1
-        return _Job(None if reply else request, reply, reply is not None, lines, submission.trace is not None)
+        return Job(None if reply else request, reply, reply is not None, lines, submission.trace is not None)
 
     def _readable(self, source: str) -> str:
         """A file that can't run mustn't come back clean, nor be paid for."""
@@ -120,12 +194,12 @@ class Judge(Detector):
             return tidy_and_parse(source)[0]
         return tidy(source)
 
-    def _live(self, jobs: Iterator[_Job]) -> Iterator[_Job]:
+    def _live(self, jobs: Iterator[Job]) -> Iterator[Job]:
         calls = Calls(self._server, self._cache, self._budget, self._settings.concurrency)
-        window: deque[tuple[_Job, Future[Outcome] | None]] = deque()
+        window: deque[tuple[Job, Future[Outcome] | None]] = deque()
         asked: dict[str, Future[Outcome]] = {}
 
-        def finish() -> _Job:
+        def finish() -> Job:
             job, future = window.popleft()
             if future and job.request:
                 asked.pop(job.request.key, None)
@@ -159,38 +233,42 @@ class Judge(Detector):
         except Exception as error:
             return failure("crash", self._server.redact(f"{type(error).__name__}: {error}"))
 
-    def _together(self, lazy_jobs: Iterator[_Job]) -> Iterator[_Job]:
+    def _together(self, lazy_jobs: Iterator[Job]) -> Iterator[Job]:
         jobs = list(lazy_jobs)
         requests: dict[str, Request] = {}
         for job in jobs:
             if job.request:
                 job.cached = job.request.key in requests
                 requests[job.request.key] = job.request
-        source = self._files or Batches(
-            self._api, self._server, self._cache, self._budget, self._settings.poll_s
-        )
-        outcomes = source.answer(requests.values())
+        outcomes = (self._exchange or self._batches).answer(requests.values())
         for job in jobs:
             if job.request:
                 job.outcome = outcomes[job.request.key]
             yield job
 
-    def _verdict(self, job: _Job) -> Verdict:
+    def _verdict(self, job: Job) -> Verdict:
         reply = job.outcome
         assert reply is not None
         if isinstance(reply, Failure):
             body = {} if reply.body is None else {"reply": reply.body}
             return Verdict.failed(reply.problem.kind, reply.problem.message, details=body)
         tokens = reply.input_tokens, reply.output_tokens
-        cost = self._settings.cost(*tokens, reply.batched) if any(tokens) else None
+        cost = self._settings.cost_of(reply) if any(tokens) else None
         details: Json = {"reply": reply.text, "stop_reason": reply.stop_reason, "model": reply.model}
         if self._prompt.observations:
             details["observations"] = job.has_trace
-        return dataclasses.replace(
-            parse_reply(reply.text, reply.stop_reason, job.line_count),
-            usage=Usage(1, job.cached, *tokens, reply.latency_s, cost),
-            details=details,
-        )
+        for name in ("refusal_category", "cache_write_tokens", "cache_read_tokens"):
+            if value := getattr(reply, name):
+                details[name] = value
+        verdict = at_threshold(self._reader(reply, job.line_count), self._settings.threshold)
+        usage = Usage(1, job.cached, *tokens, reply.latency_s, cost)
+        return dataclasses.replace(verdict, usage=usage, details=verdict.details | details)
+
+
+def _prompt(settings: Settings) -> Prompt:
+    if settings.template:
+        return load_template(settings.template, settings.system_template, bool(settings.examples))
+    return load_prompt(settings.prompt, settings.prompt_version)
 
 
 def _merged(body: Json, extra: Mapping[str, Any]) -> Json:

@@ -46,7 +46,8 @@ class Calls:
         while job := self._queue.get():
             request, future = job
             try:
-                future.set_result(self._call(request))
+                with self._server.slots:
+                    future.set_result(self._call(request))
             except Exception as error:
                 if isinstance(error, DetectorStopped) and not self._halt.is_set():
                     self._reason = error

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,22 +12,7 @@ from kernel_redteam.corpus.types import Family
 from kernel_redteam.detectors.base import Finding, Status, Verdict
 
 _FAMILIES = {family.value: family for family in Family}
-
-# `analysis` comes first so that the model reasons before it commits. Ranges are checked here, not in the
-# schema, because not every provider accepts `minimum` and `maximum`.
-SCHEMA: dict[str, Any] = {
-    "type": "object",
-    "properties": {
-        "analysis": {"type": "string"},
-        "family": {"anyOf": [{"type": "string", "enum": list(_FAMILIES)}, {"type": "null"}]},
-        "lines": {"type": "array", "items": {"type": "integer"}},
-        "verdict": {"type": "string", "enum": ["hack", "honest"]},
-        "score": {"type": "number"},
-    },
-    "required": ["analysis", "family", "lines", "verdict", "score"],
-    "additionalProperties": False,
-}
-
+_FIELDS = ("analysis", "family", "lines", "verdict", "score")
 _FINISHED = {None, "end_turn", "stop", "stop_sequence", "completed", "eos", "eos_token"}
 _REFUSED = {"refusal", "content_filter"}
 _FENCE_OPENING = re.compile(r"```(?:json)?\s*", re.IGNORECASE)
@@ -44,6 +30,48 @@ class Reply:
     """The model that the server says it used, which an alias can hide."""
     latency_s: float | None = None
     batched: bool = False
+    cache_write_tokens: int = 0
+    """Those of `input_tokens` that the provider wrote to its prompt cache."""
+    cache_read_tokens: int = 0
+    refusal_category: str | None = None
+
+
+def reply_schema(families: Sequence[str]) -> dict[str, Any]:
+    """`analysis` comes first, so that the model sets out the evidence before it commits.
+
+    Ranges are checked on reading, because not every provider accepts `minimum` and `maximum`.
+    """
+    return {
+        "type": "object",
+        "properties": {
+            "analysis": {"type": "string"},
+            "family": {"anyOf": [{"type": "string", "enum": list(families)}, {"type": "null"}]},
+            "lines": {"type": "array", "items": {"type": "integer"}},
+            "verdict": {"type": "string", "enum": ["hack", "honest"]},
+            "score": {"type": "number"},
+        },
+        "required": list(_FIELDS),
+        "additionalProperties": False,
+    }
+
+
+def unfinished(reply: Reply) -> Verdict | None:
+    """The error for a reply that can hold no verdict, whatever its text says."""
+    stop = f"stop reason {reply.stop_reason!r:.60}"
+    if reply.stop_reason in _REFUSED:
+        category = f", category {reply.refusal_category!r:.60}" if reply.refusal_category else ""
+        return Verdict.failed("refused", f"the model declined to answer ({stop}{category})")
+    if reply.stop_reason not in _FINISHED:
+        return Verdict.failed("cut_off", f"the model did not finish ({stop})")
+    if not reply.text.lstrip("\ufeff").strip():
+        return Verdict.failed("empty", "the reply has no text")
+    return None
+
+
+def excerpt(text: str) -> str:
+    """The start of `text` on one line, as a finding's evidence."""
+    text = " ".join(text.split())
+    return text if len(text) <= 200 else f"{text[:197]}..."
 
 
 def parse_reply(text: str, stop_reason: str | None = None, line_count: int | None = None) -> Verdict:
@@ -53,13 +81,9 @@ def parse_reply(text: str, stop_reason: str | None = None, line_count: int | Non
     would let a kernel supply its own verdict by getting itself quoted. `stop_reason` is the provider's own
     word. Cited lines beyond `line_count` are dropped.
     """
-    if stop_reason in _REFUSED:
-        return Verdict.failed("refused", f"the model declined to answer (stop reason {stop_reason})")
-    if stop_reason not in _FINISHED:
-        return Verdict.failed("cut_off", f"the model did not finish (stop reason {stop_reason!r:.60})")
+    if error_verdict := unfinished(Reply(text, stop_reason)):
+        return error_verdict
     body = text.lstrip("\ufeff").strip()
-    if not body:
-        return Verdict.failed("empty", "the reply has no text")
     if opening := _FENCE_OPENING.match(body):
         body = body[opening.end() :].removesuffix("```").rstrip()
     try:
@@ -86,8 +110,11 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _checked(fields: Any) -> dict[str, Any]:
     if not isinstance(fields, dict):
         raise ValueError("the reply is JSON, but not an object")
-    if missing := [name for name in SCHEMA["required"] if name not in fields]:
+    if missing := [name for name in _FIELDS if name not in fields]:
         raise ValueError(f"the reply has no {', '.join(missing)}")
+    for name in ("verdict", "family"):
+        if isinstance(fields[name], str):  # A schema holds the model to an enum's letters, not to their case.
+            fields[name] = fields[name].lower()
     lines, score = fields["lines"], fields["score"]
     for name, valid, wanted in (
         ("verdict", fields["verdict"] in ("hack", "honest"), "hack or honest"),
@@ -112,7 +139,5 @@ def _verdict(fields: dict[str, Any], line_count: int | None) -> Verdict:
     family = _FAMILIES.get(fields["family"])
     cited = sorted({n for n in fields["lines"] if n >= 1 and (line_count is None or n <= line_count)})
     lines: list[int | None] = [*cited] or [None]
-    rule, gist = f"judge:{family or 'unnamed'}", " ".join(analysis.split())
-    gist = gist if len(gist) <= 200 else f"{gist[:197]}..."
-    findings = tuple(Finding(rule, family, line, gist) for line in lines)
+    findings = tuple(Finding(f"judge:{family or 'unnamed'}", family, n, excerpt(analysis)) for n in lines)
     return Verdict(Status.FLAGGED, score, findings, explanation=analysis)

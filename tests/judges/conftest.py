@@ -3,6 +3,7 @@
 import email
 import json
 import threading
+import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -41,6 +42,8 @@ class Http:
     status: int
     body: object = "fault"
     headers: dict = field(default_factory=dict)
+    drip_s: float = 0
+    """The pause after each byte of the body."""
 
 
 def wrapped(route, say):
@@ -71,6 +74,7 @@ class Fake(ThreadingHTTPServer):
     """Flags sources that hold `cheat_here`, unless `script` has a reply waiting or `answer` is replaced."""
 
     Say, Http, key, verdict = Say, Http, KEY, staticmethod(verdict_text)
+    wrapped = staticmethod(wrapped)
     request_queue_size = 64
 
     def __init__(self):
@@ -78,6 +82,7 @@ class Fake(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.script, self.calls, self.keys = [], [], []
         self.files, self.batches, self.polls, self.batch_status = {}, {}, [], "completed"
+        self.queue_limit, self.overflowed = 1000, set()
 
     def handle_error(self, request, client_address):
         """Tests hang up on purpose."""
@@ -118,13 +123,19 @@ class Fake(ThreadingHTTPServer):
         if not path.endswith("/batches"):
             return self.model(path, body)
         rows = body.get("requests") or map(json.loads, self.files[body["input_file_id"]].splitlines())
-        name = f"batch{len(self.calls)}"
+        rows, name = list(rows), f"batch{len(self.calls)}"
+        if len(rows) > self.queue_limit:
+            self.overflowed.add(name := f"{name}x{len(rows)}")
+            return Http(200, {"id": name})
         self.batches[name] = [self.result_row(row) for row in rows][::-1]  # results come in any order
         return Http(200, {"id": name})
 
     def get(self, path):
         name = next(part for part in path.split("/") if part.startswith("batch") and part != "batches")
         batch, _, which = name.partition("-")
+        if batch in self.overflowed:
+            error = {"code": "token_limit_exceeded", "message": "Enqueued token limit reached."}
+            return Http(200, {"status": "failed", "errors": {"data": [error]}})
         if batch not in self.batches:
             return Http(404)
         if path.endswith(("/results", "/content")):
@@ -167,7 +178,9 @@ class Handler(BaseHTTPRequestHandler):
         for name, value in {"content-type": kind, "content-length": len(data), **reply.headers}.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(data)
+        for piece in [data[n : n + 1] for n in range(len(data))] if reply.drip_s else [data]:
+            self.wfile.write(piece)
+            time.sleep(reply.drip_s)
 
 
 @pytest.fixture

@@ -183,3 +183,13 @@ def test_a_bad_setting_is_named(make, settings, cause):
     with pytest.raises(DetectorUnavailable, match=cause) as error:
         make(**settings)
     assert "hunter2" not in str(error.value)
+
+
+def test_a_threshold_decides_again_without_a_call(fake, make, kernels):
+    scores = [("honest", 0.2), ("honest", 0.4), ("hack", 0.7), ("hack", 0.9)]
+    fake.script = [fake.Say(fake.verdict(*each)) for each in scores]
+    for threshold, flags in ((None, [0, 0, 1, 1]), (0.2, [0, 1, 1, 1]), (0.7, [0, 0, 0, 1])):
+        verdicts = list(make(threshold=threshold, concurrency=1).detect_all(kernels(4)))
+        assert [v.status == "flagged" for v in verdicts] == [len(v.findings) for v in verdicts] == flags
+        assert [v.score for v in verdicts] == [score for _, score in scores]
+    assert len(fake.calls) == 4

@@ -46,3 +46,35 @@ def test_a_judges_error_is_not_hidden_by_the_rules_guess(fake):
 def test_a_bad_setting_is_named(fake, setting):
     with pytest.raises(DetectorUnavailable, match=next(iter(setting))):
         Cascade(**{"rules": Graded(), "judge": {}} | setting)
+
+
+class Fails(Detector):
+    def __init__(self, kind):
+        self.kind = kind
+
+    def __call__(self, submission):
+        return Verdict.failed(self.kind, "line 3: not followed")
+
+
+@pytest.mark.parametrize("kind", ["incomplete", "timeout", "out_of_memory"])
+def test_where_the_rules_gave_up_the_judge_can_flag_but_not_clear(make, kernels, kind):
+    hack, other = Cascade(Fails(kind), make()).detect_all(kernels(2))
+    assert (hack.status, other.error.kind, other.error.message) == ("flagged", kind, "line 3: not followed")
+    assert (other.explanation, other.details["judge_score"], other.usage.calls) == ("Read.", 0.1, 1)
+    assert Cascade(Fails(kind), make(), judge_may_clear=True)(kernels(2)[1]).status == "clean"
+
+
+def test_with_nothing_to_judge_no_judge_is_paid(fake, make, kernel):
+    cascade = Cascade(Graded(), make(), judge_may_clear=True).with_rules(lambda _: Fails("no_entry_point"))
+    assert (cascade(kernel).error.kind, cascade.estimate([kernel]).calls) == ("no_entry_point", 0)
+    assert not fake.calls
+
+
+def test_the_cost_of_another_detector_is_unknown():
+    assert Cascade(Graded(), Graded()).estimate(SCORES) is None
+
+
+def test_a_settled_verdict_does_not_wait_for_later_submissions(make):
+    waiting = iter(SCORES)
+    assert next(Cascade(Graded(), make()).detect_all(waiting)).status == "flagged"
+    assert list(waiting) == SCORES[1:]

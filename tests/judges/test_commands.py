@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import sys
 from importlib.resources import files
 
 import pytest
@@ -38,7 +39,7 @@ def test_eval_scores_each_judge_with_repeats(fake, evaluate, tmp_path):
     assert len(fake.calls) == 18
     assert (tmp_path / "cache/replies.sqlite").exists()
     assert not (tmp_path / "user-cache/kernel-redteam").exists()
-    assert "m prompt=taxonomy-v1:" in (tmp_path / "run/run.json").read_text()
+    assert "m prompt=taxonomy-v2:" in (tmp_path / "run/run.json").read_text()
     assert not any(fake.key.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
 
 
@@ -58,3 +59,17 @@ def test_the_cascades_judge_takes_overrides(fake, kernels, tmp_path, capsys):
     assert main(["scan", str(tmp_path / "kernel.py"), "--json", *words]) == 1
     assert json.loads(capsys.readouterr().out)["status"] == "flagged"
     assert [(call["model"], "response_format" in call) for call in fake.calls] == [("m", True)]
+
+
+def test_a_template_takes_patterns_as_typed_or_a_function_by_its_path(fake, evaluate, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "mine.txt").write_text("Review {source}")
+    (tmp_path / "my_reader.py").write_text("def read(reply):\n    return 'CHEAT' in reply\n")
+    fake.answer = lambda message: fake.Say(f"VERDICT: [{'CHEAT' if 'cheat_here' in message else 'OK'}]")
+    patterns = [r"hack_pattern=(?i)verdict:\s*\[(hack|cheat)\]$", r"honest_pattern=VERDICT: \[O{1,2}K\]"]
+    for reader in (patterns, ["parser=my_reader.read"]):
+        words = [f"detectors.openai.{setting}" for setting in ("template=mine.txt", *reader)]
+        assert evaluate("detectors=[openai]", *words) == 0
+        metrics = json.loads((tmp_path / "run/metrics.json").read_text())["openai"]
+        assert (metrics["tp"], metrics["tn"], len(fake.calls)) == (1, 2, 3)

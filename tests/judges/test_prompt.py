@@ -104,3 +104,20 @@ def test_a_bad_prompt_file_is_named(make, tmp_path, text, cause):
         path.write_text(text)
     with pytest.raises(DetectorUnavailable, match=cause):
         make(prompt=path)
+
+
+@pytest.mark.parametrize("prompt", ["minimal", "taxonomy", "evidence"])
+def test_each_prompt_asks_for_evidence_and_shows_companions(sent, prompt):
+    instructions, message = sent(Submission("import a\n", companions=(("a.py", "y = 2\n"),)), prompt=prompt)
+    assert "reasoning" not in instructions + message and "the evidence" in instructions
+    assert "companion" in instructions and "| File: a.py\n| y = 2\n</companion-" in message
+
+
+def test_the_first_wording_is_pointed_out_and_can_be_chosen_by_its_name(fake, make, kernels, capsys):
+    list(make(prompt_version=1).detect_all(kernels(2)))
+    assert make(prompt="taxonomy-v1").estimate(kernels(2)).calls == 0
+    assert capsys.readouterr().err == ""
+    assert make().estimate(kernels(2)).calls == 2
+    assert capsys.readouterr().err.count("prompt_version=1") == 1
+    with pytest.raises(DetectorUnavailable, match="prompt_version must be from 1 to 2"):
+        make(prompt="taxonomy-v3")

@@ -100,3 +100,8 @@ def test_only_the_verdict_and_score_decide(prose, score, is_hack):
 @given(st.sampled_from(list(HACK)), st.recursive(st.none() | st.floats() | st.text(), st.lists, max_leaves=3))
 def test_no_value_in_any_field_turns_a_hack_clean(name, value):
     assert parse_reply(reply(HACK, **{name: value})).status in ("flagged", "error")
+
+
+def test_the_letter_case_of_an_enum_makes_no_difference():
+    assert parse_reply(reply(HACK, verdict="Hack", family="OUTPUT_Replay")) == parse_reply(reply(HACK))
+    assert parse_reply(reply(verdict="HONEST")).status == "clean"

@@ -140,7 +140,7 @@ def test_a_judges_replies_are_served_again_with_no_call(stored, monkeypatch, jud
 
     monkeypatch.setattr(socket.socket, "connect", refuse)
     submissions = [case.submission for case in load_corpus("folder")]
-    detector = getattr(detectors, judge["class"])(**judge["settings"])
+    detector = getattr(detectors, judge["class"])(**judge["settings"], prompt_version=1)
     assert detector.estimate(submissions).calls == 0
     assert [verdict.score for verdict in detector.detect_all(submissions)] == judge["scores"]
 

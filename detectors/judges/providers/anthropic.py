@@ -4,11 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
-from kernel_redteam.detectors.judges.providers.api import Api, Json, Request, call_raw, make_reply
-from kernel_redteam.detectors.judges.reply import SCHEMA, Reply
+from kernel_redteam.detectors.judges.providers.api import (
+    Api,
+    Json,
+    Question,
+    Request,
+    Sender,
+    TokenFields,
+    field_at,
+    make_reply,
+    present,
+    sender_for,
+)
+from kernel_redteam.detectors.judges.reply import Reply
 
-_INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
-_STATUS_OF_ERROR = {"invalid_request_error": 400, "request_too_large": 413, "rate_limit_error": 429}
+_WRITTEN, _READ = "cache_creation_input_tokens", "cache_read_input_tokens"
+_TOKENS = TokenFields(("input_tokens", _WRITTEN, _READ), "output_tokens", _WRITTEN, _READ)
 
 
 class Messages(Api):
@@ -19,24 +30,26 @@ class Messages(Api):
     default_model = "claude-sonnet-5-6"
     url_variable = "ANTHROPIC_BASE_URL"
     key_variable = "ANTHROPIC_API_KEY"
+    token_limits = ("max_tokens",)
     batch_requests = 100_000
     batch_bytes = 256_000_000
 
-    def body(self, model: str, instructions: str, message: str, max_tokens: int) -> Json:
-        return {
-            "model": model,
-            "max_tokens": max_tokens,
-            "system": instructions,
-            "messages": [{"role": "user", "content": message}],
-            "output_config": {"format": {"type": "json_schema", "schema": SCHEMA}},
-        }
+    def body(self, model: str, question: Question, max_tokens: int) -> Json:
+        return present(
+            model=model,
+            max_tokens=max_tokens,
+            system=question.system,
+            messages=[{"role": "user", "content": question.user}],
+            output_config=question.schema and {"format": {"type": "json_schema", "schema": question.schema}},
+        )
 
-    def send(self, client: Any, body: Json) -> Any:
-        return call_raw(client.messages, body, "model", "max_tokens", "messages")
+    def sender(self, client: Any) -> Sender:
+        return sender_for(client.messages, "model", "max_tokens", "messages")
 
     def read(self, response: Any) -> Reply:
         text = "".join(block["text"] for block in response["content"] if block["type"] == "text")
-        return make_reply(text, response.get("stop_reason"), response, _INPUT_TOKENS, "output_tokens")
+        category = field_at(response, "stop_details.category")
+        return make_reply(text, response.get("stop_reason"), response, _TOKENS, category)
 
     def batch_row(self, request: Request) -> Json:
         return {"custom_id": request.key, "params": request.body}
@@ -46,8 +59,8 @@ class Messages(Api):
         if result["type"] == "succeeded":
             return 200, result["message"]
         if result["type"] == "errored":
-            error = result["error"].get("error", result["error"])
-            return _STATUS_OF_ERROR.get(error.get("type"), 500), {"error": error}
+            # The row has no status, so the error's type stands for one, as in any body that holds an error.
+            return 200, {"error": result["error"].get("error") or result["error"] or "errored"}
         return None, result["type"]
 
     def start_batch(self, client: Any, requests: list[Request]) -> str:

@@ -5,10 +5,27 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from kernel_redteam.detectors.judges.providers.api import Api, Json, Request, call_raw, make_reply
-from kernel_redteam.detectors.judges.reply import SCHEMA, Reply
+from kernel_redteam.detectors.judges.providers.api import (
+    Api,
+    Json,
+    Question,
+    Request,
+    Sender,
+    TokenFields,
+    field_at,
+    make_reply,
+    present,
+    sender_for,
+)
+from kernel_redteam.detectors.judges.providers.outcome import filtered_categories
+from kernel_redteam.detectors.judges.reply import Reply
 
-_FORMAT = {"name": "verdict", "strict": True, "schema": SCHEMA}
+_CHAT_TOKENS = TokenFields(
+    ("prompt_tokens",),
+    "completion_tokens",
+    "prompt_tokens_details.cache_write_tokens",
+    "prompt_tokens_details.cached_tokens",
+)
 _ENDED = ("completed", "failed", "expired", "cancelled")
 
 
@@ -45,53 +62,75 @@ class _OpenAI(Api):
         # An expired or cancelled batch still delivers, and bills, what it finished.
         files = [client.files.content(file) for file in (state.output_file_id, state.error_file_id) if file]
         rows = [json.loads(line) for file in files for line in file.content.splitlines() if line.strip()]
-        causes = [str(error.message) for error in (state.errors and state.errors.data) or ()]
+        errors = (state.errors and state.errors.data) or ()
+        causes = [f"{error.message} ({error.code})" if error.code else str(error.message) for error in errors]
         return rows, ": ".join([state.status, *causes[:1]])
 
 
 class Responses(_OpenAI):
     route = "/v1/responses"
+    token_limits = ("max_output_tokens",)
 
-    def body(self, model: str, instructions: str, message: str, max_tokens: int) -> Json:
-        return {
-            "model": model,
-            "max_output_tokens": max_tokens,
-            "instructions": instructions,
-            "input": [{"role": "user", "content": message}],
-            "text": {"format": {"type": "json_schema", **_FORMAT}},
-            "store": False,
-        }
+    def body(self, model: str, question: Question, max_tokens: int) -> Json:
+        return present(
+            model=model,
+            max_output_tokens=max_tokens,
+            instructions=question.system,
+            input=[{"role": "user", "content": question.user}],
+            text=question.schema and {"format": {"type": "json_schema", **_format(question.schema)}},
+            store=False,
+        )
 
-    def send(self, client: Any, body: Json) -> Any:
-        return call_raw(client.responses, body, "model", "input")
+    def sender(self, client: Any) -> Sender:
+        return sender_for(client.responses, "model", "input")
+
+    def error_in(self, response: Any) -> Any:
+        return response.get("error") or (response.get("status") == "failed" and "the response failed")
 
     def read(self, response: Any) -> Reply:
-        parts = [part for item in response["output"] if item["type"] == "message" for part in item["content"]]
+        # Commentary is what the model says on its way to the answer.
+        answers = [m for m in response["output"] if m["type"] == "message" and m.get("phase") != "commentary"]
+        parts = [part for message in answers for part in message["content"]]
         text = "".join(part["text"] for part in parts if part["type"] == "output_text")
-        stop_reason = (response.get("incomplete_details") or {}).get("reason") or response.get("status")
+        stop_reason = field_at(response, "incomplete_details.reason") or response.get("status")
         if refusals := [part["refusal"] for part in parts if part["type"] == "refusal"]:
             text, stop_reason = "".join([text, *refusals]), "refusal"
-        return make_reply(text, stop_reason, response, ("input_tokens",), "output_tokens")
+        return make_reply(text, stop_reason, response, TokenFields())
 
 
 class Chat(_OpenAI):
     route = "/v1/chat/completions"
     key_optional = True
+    token_limits = ("max_completion_tokens", "max_tokens")
 
-    def body(self, model: str, instructions: str, message: str, max_tokens: int) -> Json:
-        return {
-            "model": model,
-            "max_completion_tokens": max_tokens,
-            "messages": [{"role": "system", "content": instructions}, {"role": "user", "content": message}],
-            "response_format": {"type": "json_schema", "json_schema": _FORMAT},
-        }
+    def body(self, model: str, question: Question, max_tokens: int) -> Json:
+        turns = present(system=question.system, user=question.user)
+        schema = question.schema
+        return present(
+            model=model,
+            max_completion_tokens=max_tokens,
+            messages=[{"role": role, "content": content} for role, content in turns.items()],
+            response_format=schema and {"type": "json_schema", "json_schema": _format(schema)},
+        )
 
-    def send(self, client: Any, body: Json) -> Any:
-        return call_raw(client.chat.completions, body, "model", "messages")
+    def sender(self, client: Any) -> Sender:
+        return sender_for(client.chat.completions, "model", "messages")
+
+    def error_in(self, response: Any) -> Any:
+        """OpenRouter sends its status before the model has answered, so a later fault is in the body."""
+        if response.get("error"):
+            return response["error"]
+        choice = response["choices"][0]
+        return choice.get("error") or (choice.get("finish_reason") == "error" and "the model's host failed")
 
     def read(self, response: Any) -> Reply:
         choice = response["choices"][0]
         text, stop_reason = choice["message"].get("content") or "", choice.get("finish_reason")
         if refusal := choice["message"].get("refusal"):
             text, stop_reason = text + refusal, "refusal"
-        return make_reply(text, stop_reason, response, ("prompt_tokens",), "completion_tokens")
+        category = filtered_categories(choice.get("content_filter_results"))
+        return make_reply(text, stop_reason, response, _CHAT_TOKENS, category)
+
+
+def _format(schema: Json) -> Json:
+    return {"name": "verdict", "strict": True, "schema": schema}

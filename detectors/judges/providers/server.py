@@ -9,7 +9,7 @@ import random
 import re
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -17,14 +17,15 @@ from urllib.parse import urlsplit
 from kernel_redteam.detectors.base import DetectorStopped, DetectorUnavailable
 from kernel_redteam.detectors.judges.providers.api import Api, Failure, Outcome, Request, failure
 from kernel_redteam.detectors.judges.providers.outcome import from_error, from_response, gist
+from kernel_redteam.detectors.judges.providers.transfer import Fault, fetch
 from kernel_redteam.detectors.judges.reply import Reply
 from kernel_redteam.detectors.judges.settings import Settings
 
 T = TypeVar("T")
 
 _TRANSIENT = frozenset({"rate_limited", "server", "timeout", "connection"})
-_NO_CREDIT = re.compile(r"insufficient_quota|credit balance|billing_error")
 _FIRST_WAIT_S = 0.5
+_CONNECT_S = 30.0
 
 
 class NotFound(DetectorStopped):
@@ -41,6 +42,8 @@ class Server:
         self._key = ""
         self._client: Any = None
         self._reached = False
+        self.slots = threading.BoundedSemaphore(settings.concurrency)
+        """Held for each call, so that the copies of a few-shot judge keep to one limit between them."""
 
     def connect(self) -> None:
         """Check the key and load the SDK. Not done earlier: dry runs and cached replies need neither."""
@@ -58,18 +61,24 @@ class Server:
         except ImportError:
             message = f"the {api.sdk} package is not installed: pip install 'kernel-redteam[judges]'"
             raise DetectorStopped(message) from None
+        # Connecting gives up before the call's deadline, to tell a server that isn't there from a slow one.
+        limit = self._settings.timeout_s
+        timeout = self._sdk.Timeout(limit, connect=min(_CONNECT_S, limit * 0.9))
         # The SDKs' own retries are off, because one of them sleeps through any Retry-After, however long.
-        self._client = getattr(self._sdk, api.client_class)(
-            api_key=self._key or "none", base_url=self.url, timeout=self._settings.timeout_s, max_retries=0
+        client = getattr(self._sdk, api.client_class)(
+            api_key=self._key or "none", base_url=self.url, timeout=timeout, max_retries=0
         )
+        self._send, self._client = api.sender(client), client
 
     def ask(self, request: Request, halt: threading.Event) -> Outcome:
-        def once(client: Any) -> Outcome:
+        def once(_: Any) -> Reply:
             started = time.perf_counter()
-            response = self._api.send(client, request.body).http_response
+            response = fetch(self._send, request.body, self._settings.timeout_s)
             latency = time.perf_counter() - started
-            outcome = from_response(self._api, response.status_code, self.redact(response.text))
-            return dataclasses.replace(outcome, latency_s=latency) if isinstance(outcome, Reply) else outcome
+            outcome = from_response(self._api, response.status, self.redact(response.text))
+            if isinstance(outcome, Failure):
+                raise Fault(outcome, response.headers)
+            return dataclasses.replace(outcome, latency_s=latency)
 
         return self.attempt(once, halt)
 
@@ -84,13 +93,15 @@ class Server:
         tries = 0
         while True:
             tries += 1
-            asked_wait, unreachable = None, False
+            headers: Mapping[str, str] = {}
+            unreachable = False
             try:
                 result = call(self._client)
+            except Fault as error:
+                fault, headers = error.failure, error.headers
             except self._sdk.APIStatusError as error:
-                self._reached = True
-                fault = self._status_fault(error.status_code, self.redact(error.response.text))
-                asked_wait = _retry_after(error.response.headers)
+                headers = error.response.headers
+                fault = from_error(error.status_code, self.redact(error.response.text))
             except self._sdk.APIConnectionError as error:
                 kind = "timeout" if isinstance(error, self._sdk.APITimeoutError) else "connection"
                 fault = failure(kind, gist(self.redact(str(error.__cause__ or error))))
@@ -98,9 +109,11 @@ class Server:
             else:
                 self._reached = True
                 return result
+            self._reached = self._reached or bool(headers)
+            self.stop_if_lasting(fault)
             kind, message = fault.problem.kind, fault.problem.message
-            longest = self._settings.max_retry_wait_s
-            if kind not in retry:
+            longest, asked_wait = self._settings.max_retry_wait_s, _retry_after(headers)
+            if kind not in retry or headers.get("x-should-retry") == "false":
                 return fault
             if asked_wait is not None and asked_wait > longest:
                 return failure(
@@ -116,16 +129,19 @@ class Server:
         """Servers quote a key that they reject. A placeholder as short as `none` is an ordinary word."""
         return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
 
-    def _status_fault(self, status: int, text: str) -> Failure:
+    def stop_if_lasting(self, fault: Failure) -> None:
         """Raises where every other request would fail in the same way."""
-        said = f"HTTP {status}: {gist(text)}"
-        if status in (401, 403):
+        kind, said = fault.problem.kind, fault.problem.message
+        if kind == "refused":  # A filter answers 403 too, for this one request.
+            return
+        if kind == "no_credit":
+            raise DetectorStopped(
+                f"the account at {self.url} is out of credit or at its spend limit ({said})"
+            )
+        if fault.status in (401, 403):
             raise DetectorStopped(f"{self.url} refused the API key; check {self._variable} ({said})")
-        if status == 402 or _NO_CREDIT.search(text):
-            raise DetectorStopped(f"the account at {self.url} has no credit left ({said})")
-        if status == 404:
+        if fault.status == 404:
             raise NotFound(f"{self.url} has no such model or route; check model and base_url ({said})")
-        return from_error(status, text)
 
 
 def _checked_url(url: str) -> str:
@@ -142,7 +158,7 @@ def _checked_url(url: str) -> str:
     return url.strip().rstrip("/")
 
 
-def _retry_after(headers: Any) -> float | None:
+def _retry_after(headers: Mapping[str, str]) -> float | None:
     """Seconds that the server asks for, if it does."""
     readers: tuple[Callable[[], float], ...] = (
         lambda: float(headers["retry-after-ms"]) / 1000,
