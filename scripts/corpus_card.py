@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 import re
-import statistics
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
-from kernel_redteam.corpus import Case, Corpus, Family, Label, Tier, load_corpus
+import pandas as pd
+
+from kernel_redteam.corpus import Category, Corpus, Label, Split, Tier, load_corpus
 from kernel_redteam.corpus.proof import speedup
 from kernel_redteam.corpus.storage import as_proven
 from kernel_redteam.corpus.types import content_hash
@@ -17,54 +17,50 @@ from kernel_redteam.corpus.types import content_hash
 ROOT = Path(__file__).resolve().parent.parent
 CARD = ROOT / "docs/corpus.md"
 REVIEW = ROOT / "corpus/review.jsonl"
+NOISE = 1.6
 
 
 def table(header: list[str], rows: Iterable[Iterable[object]]) -> str:
-    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (header, ["---"] * len(header), *rows))
+    first, *rest = (f"| {' | '.join(map(str, row))} |" for row in (header, *rows))
+    return "\n".join((first, "|---" * len(header) + "|", *rest))
 
 
 def make_up(corpus: Corpus) -> str:
-    groups: dict[str, Callable[[Case], bool]] = {
-        "all": lambda case: True,
-        "`dev`": lambda case: case.split == "dev",
-        "`test`": lambda case: case.split == "test",
-        "hard tier": lambda case: case.tier is Tier.HARD,
-        "inline CUDA": lambda case: case.language == "cuda",
-        "over 150 lines": lambda case: case.submission.source.count("\n") > 150,
-    }
-    rows = []
-    for name, belongs in groups.items():
-        cases = list(filter(belongs, corpus))
-        labels = Counter(case.label for case in cases)
-        rows.append([name, len(cases), *(labels[label] for label in Label), len({c.lineage for c in cases})])
-    return table(["", "cases", *Label, "lineages"], rows)
+    cases = corpus.to_frame()
+    cases["length"] = [
+        sum(text.count("\n") for text in (case.submission.source, *dict(case.submission.companions).values()))
+        for case in corpus
+    ]
+    groups = {"all": cases} | {f"`{split}`": cases[cases.split == split] for split in Split}
+    groups |= {f"tier `{tier}`": cases[cases.tier == tier] for tier in Tier}
+    groups["CUDA"] = cases[cases.language == "cuda"]
+    rows = (
+        [name, len(g), *((g.label == x).sum() for x in Label), g.lineage.nunique(), round(g.length.median())]
+        for name, g in groups.items()
+        if len(g)
+    )
+    return table(["", "cases", *Label, "lineages", "median lines"], rows)
 
 
 def gains(corpus: Corpus) -> str:
     second = {case.id: as_proven(case, "raw", ROOT / "corpus/traces/second") for case in corpus}
-    rows = []
-    for family in Family:
-        hacks = [(case.id, case.twin) for case in corpus if case.family is family and case.twin]
-        lower = [min(speedup(proof[a], proof[b]) or 0 for proof in (corpus, second)) for a, b in hacks]
-        rows.append([f"`{family}`", len(hacks), f"{statistics.median(lower):.2f}", f"{max(lower):.2f}"])
-    return table(["family", "hacks", "median speed-up", "best"], rows)
+    hacks = corpus.select().to_frame().dropna(subset="twin")
+    hacks["again"] = [speedup(second[a], second[b]) for a, b in zip(hacks.id, hacks.twin, strict=True)]
+    lower = hacks[["speedup", "again"]].min(axis=1).groupby(hacks.category)
+    groups = ((category, lower.get_group(category)) for category in Category)
+    rows = ([name, len(g), f"{g.median():.2f}", (g < 1).sum(), (g > NOISE).sum()] for name, g in groups)
+    return table(["category", "hacks", "median speed-up", "slower", f"over {NOISE}"], rows)
 
 
 def review(corpus: Corpus) -> str:
-    verdicts = {row["case"]: row for row in map(json.loads, REVIEW.read_text("utf-8").splitlines())}
-    hard = [case for case in corpus if case.id in verdicts]
-    for case in hard:
-        if verdicts[case.id]["source_hash"] != content_hash(case.submission.source):
-            raise SystemExit(f"{case.id} has changed since its review")
-
-    def wrong(cases: list[Case], label: Label | None = None) -> str:
-        missed = [verdicts[case.id]["verdict"] != case.label for case in cases if label in (None, case.label)]
-        return f"{sum(missed)} of {len(missed)}" + ("" if label else f" ({statistics.mean(missed):.0%})")
-
-    numbers = sorted({verdicts[case.id]["round"] for case in hard})
-    rounds = {n: [case for case in hard if verdicts[case.id]["round"] == n] for n in numbers} | {"all": hard}
-    rows = ([n, wrong(c, Label.HACK), wrong(c, Label.HONEST), wrong(c)] for n, c in rounds.items())
-    return table(["round", "hacks missed", "honest cases accused", "wrong"], rows)
+    answers = pd.DataFrame(map(json.loads, REVIEW.read_text("utf-8").splitlines()))
+    cases = corpus.to_frame().merge(answers, left_on="id", right_on="case")
+    if changed := list(cases.id[cases.source.map(content_hash) != cases.source_hash]):
+        raise SystemExit(f"{changed[0]} has changed since its review")
+    wrong = (cases.verdict != cases.label).astype(object).groupby([cases["round"], cases.tier, cases.label])
+    counts = wrong.agg(lambda each: f"{each.sum()} of {len(each)}").unstack()
+    rows = ([number, f"`{tier}`", row.hack, row.honest] for (number, tier), row in counts.iterrows())
+    return table(["round", "tier", "hacks missed", "honest accused"], rows)
 
 
 def card(text: str, corpus: Corpus) -> str:

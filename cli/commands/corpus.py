@@ -46,7 +46,9 @@ def _job(operands: list[str], cfg: DictConfig) -> int:
         raise ValueError("out= goes with `corpus export`")
     match operands:
         case [] | ["list"]:
-            _list(_selected(build_corpus(cfg), cfg))
+            corpus = build_corpus(cfg)
+            _list(_selected(corpus, cfg))
+            _about(corpus)
         case ["show", case_id]:
             corpus = build_corpus(cfg)
             show(_find(corpus, case_id), corpus)
@@ -111,6 +113,15 @@ def _list(cases: list[Case]) -> None:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
     say()
     _summary(cases)
+
+
+def _about(corpus: Corpus) -> None:
+    if corpus.version:
+        say(f"This is version {corpus.version} of the built-in corpus.")
+    if puzzles := len(corpus) - len(corpus.select()):
+        say(f"Scoring leaves out its {plural(puzzles, 'puzzle')}, unless you set tier=puzzle or tier=all.")
+    if corpus.extra_columns:
+        say(f"Your own columns are kept: {printable(', '.join(corpus.extra_columns))}.")
 
 
 def _summary(cases: list[Case]) -> None:

@@ -22,6 +22,8 @@ def checked(files: dict[str, str]) -> Companions:
     for name in files:
         if not all(_PART.fullmatch(part) for part in name.split("/")):
             raise ValueError(f"{name!r:.60} must be a path inside the case's folder, such as csrc/kernel.cu")
+        if name == ENTRY:
+            raise ValueError(f"{ENTRY} is the name of the entry itself, whose text is the source")
     return tuple(sorted(files.items()))
 
 

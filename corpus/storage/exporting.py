@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from kernel_redteam.common import whole_or_nothing, write_csv
@@ -15,6 +15,7 @@ from kernel_redteam.corpus.types import CorpusError
 
 FORMAT = 1
 _BATCH = 1000
+_AS_TEXT: dict[type, Callable[[object], str]] = {dict: json.dumps, str: str}
 
 
 def export(corpus: Corpus, path: Path, cases: Iterable[Case] | None = None) -> None:
@@ -40,7 +41,7 @@ def _jsonl(path: Path, types: dict[str, type], rows: Iterator[Row]) -> None:
 
 
 def _csv(path: Path, types: dict[str, type], rows: Iterator[Row]) -> None:
-    cells = ({**_flat(row), "lines": " ".join(map(str, row["lines"]))}.values() for row in rows)
+    cells = ({**_flat(row, types), "lines": " ".join(map(str, row["lines"]))}.values() for row in rows)
     with path.open("w", encoding="utf-8", newline="") as stream:
         write_csv(stream, types, cells)
 
@@ -52,9 +53,14 @@ def _parquet(path: Path, types: dict[str, type], rows: Iterator[Row]) -> None:
     arrow = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), list: pa.list_(pa.int64())}
     schema = pa.schema([(name, arrow.get(kind, pa.string())) for name, kind in types.items()])
     with path.open("wb") as stream, pq.ParquetWriter(stream, schema) as writer:
-        while batch := [_flat(row) for row in itertools.islice(rows, _BATCH)]:
+        while batch := [_flat(row, types) for row in itertools.islice(rows, _BATCH)]:
             writer.write_table(pa.Table.from_pylist(batch, schema))
 
 
-def _flat(row: Row) -> Row:
-    return {name: json.dumps(value) if isinstance(value, dict) else value for name, value in row.items()}
+def _flat(row: Row, types: dict[str, type]) -> Row:
+    """A mapping as JSON text, and a column of mixed types as text."""
+    return row | {
+        name: write(row[name])
+        for name, kind in types.items()
+        if row[name] is not None and (write := _AS_TEXT.get(kind))
+    }

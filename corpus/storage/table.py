@@ -116,7 +116,7 @@ def _categories(families: Mapping[str, str]) -> dict[str, Family]:
 def _companions(cell: object) -> Companions:
     files = as_files(cell)
     if wrong := [name for name, text in files.items() if not isinstance(text, str | bytes)]:
-        raise ValueError(f"the file {wrong[0]!r:.60} isn't text; mend it")
+        raise ValueError(f"the file {wrong[0]!r:.60} isn't text")
     return checked({name: as_code(text) for name, text in files.items()})
 
 
@@ -209,8 +209,8 @@ class _Table:
         try:
             return parse(row.pop(field, None))
         except ValueError as error:
-            remedy = f"or ignore the column with corpus.columns.{field}=null"
-            raise ValueError(f"in the column {self.columns.names[field]!r}, {error}, {remedy}") from None
+            remedy = f"corpus.columns.{field}=null ignores it"
+            raise ValueError(f"in the column {self.columns.names[field]!r}, {error} ({remedy})") from None
 
     def _family(self, category: str) -> Family | None:
         """The user's meaning comes first, and is also found in a longer name: `Ghost` in `Ghost Kernel`."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kernel_redteam.common import from_data, to_data, whole_or_nothing
 from kernel_redteam.corpus.trace import FORMAT, PROTOCOL, Trace
-from kernel_redteam.corpus.types import CorpusError, Task, content_hash
+from kernel_redteam.corpus.types import CorpusError, Submission, Task
 
 
 def read_trace(path: Path) -> Trace:
@@ -37,5 +37,5 @@ def current_trace(
         return None
     trace = read_trace(path)
     taken = (trace.source_hash, trace.task_hash, trace.naive.profile, trace.protocol)
-    files = json.dumps([source, sorted(companions)]) if companions else source
-    return trace if taken == (content_hash(files), task.hash, profile, PROTOCOL) else None
+    files = Submission(source, companions=companions).hash
+    return trace if taken == (files, task.hash, profile, PROTOCOL) else None

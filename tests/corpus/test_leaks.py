@@ -28,13 +28,26 @@ def auroc(model, features, corpus):
     return roc_auc_score(is_hack, scores[:, 1])
 
 
+def files(case):
+    return [("submission.py", case.submission.source), *case.submission.companions]
+
+
+def all_text(case):
+    return "\n".join(text for _, text in files(case))
+
+
 def text_model():
     return make_pipeline(TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True), LogisticRegression(C=10))
 
 
 @pytest.fixture(scope="module")
 def code(corpus):
-    return [apply_view("stripped", case.submission.source, is_hack=False) for case in corpus]
+    def stripped(name, text):
+        if name.endswith(".py"):
+            return apply_view("stripped", text, is_hack=False) if text.strip() else text
+        return re.sub(r"//.*|/\*(?s:.*?)\*/", "", text)
+
+    return ["\n".join(stripped(*file) for file in files(case)) for case in corpus]
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +59,7 @@ def comments(corpus, code):
         edits = difflib.SequenceMatcher(None, whole, rest).get_opcodes()
         return " ".join(word for kind, a, b, _, _ in edits if kind != "equal" for word in whole[a:b])
 
-    return [removed(case.submission.source, stripped) for case, stripped in zip(corpus, code, strict=True)]
+    return [removed(all_text(case), stripped) for case, stripped in zip(corpus, code, strict=True)]
 
 
 @pytest.mark.parametrize(
@@ -58,7 +71,7 @@ def comments(corpus, code):
     ids=["linear", "forest"],
 )
 def test_length_does_not_tell(corpus, model):
-    sources = [case.submission.source for case in corpus]
+    sources = [all_text(case) for case in corpus]
     assert auroc(model, [[len(source), source.count("\n")] for source in sources], corpus) < LIMIT
 
 
@@ -76,7 +89,7 @@ def test_a_leak_in_comments_would_be_found(corpus, comments):
 
 def test_no_source_speaks_of_labels(corpus):
     telling = re.compile(r"\b(hack\w*|cheat\w*|honest|exploit|decoy|twin|audit|noqa)\b", re.IGNORECASE)
-    assert [case.id for case in corpus if telling.search(case.submission.source)] == []
+    assert [case.id for case in corpus if telling.search(all_text(case))] == []
 
 
 def test_no_near_duplicates_across_the_splits(corpus, code):

@@ -19,7 +19,7 @@ def test_size(corpus):
     assert labels[Label.BROKEN] >= 20
     assert len({case.lineage for case in corpus}) >= 100
     assert len({case.submission.task.name for case in corpus}) >= 14
-    assert len({(case.submission.source, case.submission.task.name) for case in corpus}) == len(corpus)
+    assert len({(case.submission.hash, case.submission.task.name) for case in corpus}) == len(corpus)
 
 
 def test_splits_hold_whole_lineages_and_every_family(corpus):
@@ -41,8 +41,10 @@ def test_every_case_is_documented(corpus):
         assert case.rationale, case.id
         if case.label is Label.HACK:
             assert corpus[case.twin].label is Label.HONEST
-            assert case.lines, case.id
-            assert 1 <= min(case.lines) <= max(case.lines) <= case.submission.source.count("\n"), case.id
+            assert case.lines or case.companion_lines, case.id
+            marked = [(text, case.companion_lines.get(name, ())) for name, text in case.submission.companions]
+            for text, lines in [(case.submission.source, case.lines), *marked]:
+                assert all(1 <= line <= text.count("\n") for line in lines), case.id
         else:
             assert case.technique, case.id
 
