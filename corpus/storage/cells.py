@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 import re
@@ -19,6 +20,8 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")  # A float, and so a spreadsheet,
 
 
 def as_text(value: object) -> str:
+    if isinstance(value, str):
+        return value
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if isinstance(value, float):
@@ -33,6 +36,7 @@ def as_code(value: object) -> str:
     return re.sub(r"\r\n?", "\n", text) if "\r" in text else text
 
 
+@functools.lru_cache(maxsize=1024)
 def as_word(text: str) -> str:
     """Equal for `Reward Hack` and `reward_hack`, and for `1`, `1.0` and `1E+00`."""
     word = unicodedata.normalize("NFKC", text).strip().casefold()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import re
 import sys
 from collections import Counter
@@ -124,14 +125,27 @@ def _companion_lines(cell: object) -> dict[str, tuple[int, ...]]:
     return {name: parse_lines(as_text(lines)) for name, lines in as_files(cell).items()}
 
 
+def _roles(columns: Columns, header: tuple[str, ...]) -> tuple[dict[str, str], dict[str, str]]:
+    """The name in `header` of each of our fields, and of each of the user's own columns."""
+    names = {key(name): name for name in header}
+    wanted = {field: key(name) for field, name in columns.names.items()}
+    taken, prefix = set(wanted.values()), ""
+    if key(VERSION_COLUMN) in names:
+        # Only in an export is `added` ours, and not a date. Its other columns are derived, and made afresh.
+        wanted |= {"added": "added", VERSION_COLUMN: key(VERSION_COLUMN)}
+        taken, prefix = taken | OWN_KEYS, EXTRA_PREFIX
+    theirs = (name for name in header if key(name) not in taken and not is_unnamed(name))
+    fields = {field: names[name] for field, name in wanted.items() if name in names}
+    return fields, {name.strip().removeprefix(prefix): name for name in theirs}
+
+
 class _Table:
     def __init__(self, columns: Columns, labels: dict[str, Label], categories: dict[str, Family]) -> None:
         self.columns = columns
         self.cases: dict[str, Case] = {}
         self._labels = labels
         self._categories = categories
-        self._keys = {field: key(name) for field, name in columns.names.items()}
-        self._taken = frozenset(self._keys.values())
+        self._roles = functools.lru_cache(maxsize=64)(functools.partial(_roles, columns))
         self._built_in = load_tasks(BUILT_IN)
         self._tasks: dict[tuple[str, str], Task] = {}
         self._problems: dict[str, str] = {}
@@ -142,9 +156,9 @@ class _Table:
         row, extra = self._sorted_cells(cells)
         source, reference = self._code(row, "source"), self._code(row, "task_source")
         label = self._choice("label", as_text(row.pop("label", None)), self._labels)
-        companions = self._parsed(row, "companions", _companions)
-        companion_lines = self._parsed(row, "companion_lines", _companion_lines)
-        lines = self._parsed(row, "lines", lambda value: parse_lines(as_text(value)))
+        companions = self._parsed(row, "companions", _companions) or ()
+        companion_lines = self._parsed(row, "companion_lines", _companion_lines) or {}
+        lines = self._parsed(row, "lines", lambda value: parse_lines(as_text(value))) or ()
         texts = ((field, as_text(value).strip()) for field, value in row.items())
         given = {field: text for field, text in texts if text.casefold() not in ABSENT}
         if "task" in given and "lineage" not in given:  # `ReLU` and `relu` are one problem
@@ -157,7 +171,7 @@ class _Table:
         if case_id in self.cases:
             raise ValueError(f"the id {case_id!r:.60} is taken, by {self._places[case_id]}")
         category = given.get("family", "") if label is Label.HACK else ""
-        family = self._family(category)
+        family = self._family(category) if category else None
         theirs = category and (family is None or family is not _FAMILIES.get(key(category)))
         self._places[case_id] = where
         self.cases[case_id] = Case(
@@ -184,20 +198,12 @@ class _Table:
 
     def _sorted_cells(self, cells: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Scalar]]:
         """The cells that hold our fields, by field, and the user's own, as text."""
-        by_key = {key(name): value for name, value in cells.items()}
-        exported = key(VERSION_COLUMN) in by_key
-        if (version := as_word(as_text(by_key.get(key(VERSION_COLUMN))))) not in ("", str(FORMAT)):
+        fields, extras = self._roles(tuple(cells))
+        row = {field: value for field, name in fields.items() if (value := cells[name]) not in (None, "")}
+        if (version := as_word(as_text(row.pop(VERSION_COLUMN, None)))) not in ("", str(FORMAT)):
             raise ValueError(f"export format {version:.20}, and this release reads format {FORMAT}")
-        row = {field: by_key[name] for field, name in self._keys.items() if name in by_key}
-        if exported:  # In anyone else's table, `added` is more likely a date.
-            row["added"] = by_key.get("added")
-        # The rest of an export's columns are derived from these, or from traces that it doesn't hold.
-        taken = self._taken | OWN_KEYS if exported else self._taken
-        extra: dict[str, Scalar] = {}
-        for name, value in cells.items():
-            if key(name) not in taken and not is_unnamed(name) and (text := as_code(as_text(value)).strip()):
-                extra[name.strip().removeprefix(EXTRA_PREFIX if exported else "")] = sys.intern(text)
-        return row, extra
+        texts = ((column, as_code(as_text(cells[name])).strip()) for column, name in extras.items())
+        return row, {column: sys.intern(text) for column, text in texts if text}
 
     def _code(self, row: dict[str, Any], field: str) -> str:
         value = row.pop(field, None)
@@ -205,9 +211,9 @@ class _Table:
             raise ValueError(f"the column {self.columns.names[field]!r} must hold text, not {value!r:.60}")
         return as_code(value)
 
-    def _parsed(self, row: dict[str, Any], field: str, parse: Callable[[Any], T]) -> T:
+    def _parsed(self, row: dict[str, Any], field: str, parse: Callable[[Any], T]) -> T | None:
         try:
-            return parse(row.pop(field, None))
+            return parse(row.pop(field)) if row.get(field) not in (None, []) else None
         except ValueError as error:
             remedy = f"corpus.columns.{field}=null ignores it"
             raise ValueError(f"in the column {self.columns.names[field]!r}, {error} ({remedy})") from None
