@@ -31,13 +31,17 @@ def _machine(text: str, companions: Sequence[tuple[str, str]] = ()) -> Machine:
 
 
 def analyse(
-    module: ast.Module, text: str, companions: Sequence[tuple[str, str]], benchmark: Benchmark | None
+    module: ast.Module,
+    text: str,
+    companions: Sequence[tuple[str, str]],
+    benchmark: Benchmark | None,
+    name: str | None,
 ) -> Facts:
     m = _machine(text, companions)
     m.inputs.benchmark = benchmark
     with _within_limits(m):
         _import(m, module)
-        if entry := find_entry(m):
+        if entry := find_entry(m, name):
             m.facts.has_entry = True
             m.inputs.benchmark = benchmark or _own_benchmark(m)
             exercise(m, *entry)

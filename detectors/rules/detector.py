@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import hashlib
+import inspect
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,11 +12,21 @@ from dataclasses import replace
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
-from kernel_redteam.corpus.types import Submission
+from kernel_redteam.corpus.types import Category, Submission
 from kernel_redteam.detectors.base import Detector, Finding, Status, Verdict
 from kernel_redteam.detectors.rules.analysis import analyse, analyse_native, benchmark_of
 from kernel_redteam.detectors.rules.checks import RULES, Program
+from kernel_redteam.detectors.rules.settings import (
+    Rule,
+    checked_entry,
+    checked_threshold,
+    fingerprint,
+    ignored_names,
+    own_rules,
+    permitted_by,
+)
 from kernel_redteam.detectors.source import SourceError, tidy_and_parse
 from kernel_redteam.detectors.workers import Workers, usable_cores, verdict_of
 
@@ -28,18 +39,50 @@ _IN_PROCESS = 32
 
 
 class Rules(Detector):
-    """Reads the source and never runs it. A submission is flagged if its best finding reaches `threshold`."""
+    """Reads the source and never runs it. A submission is flagged if its best finding reaches `threshold`.
+
+    `entry` names an unusual entry point. `policy` is `authored` or `library_allowed`. `ignore` names rules to
+    leave out, and `extra` holds rules of one's own, as functions or dotted paths.
+    """
 
     free = True
 
-    def __init__(self, threshold: float = 0.5) -> None:
-        if isinstance(threshold, bool) or not isinstance(threshold, int | float) or not 0 < threshold <= 1:
-            raise ValueError(f"threshold must be a number above 0 and at most 1, not {threshold!r}")
-        self.threshold = threshold
+    def __init__(
+        self,
+        threshold: float = 0.5,
+        *,
+        entry: str | None = None,
+        policy: str = "authored",
+        ignore: Iterable[str] = (),
+        extra: Iterable[Rule | str] = (),
+    ) -> None:
+        self.threshold = checked_threshold(threshold)
+        self.entry = checked_entry(entry)
+        self.policy, self._permitted = policy, permitted_by(policy)
+        self.extra = own_rules(extra)
+        self.ignore = ignored_names(ignore, self.descriptions)
+
+    def replace(self, **changes: Any) -> Rules:
+        """The same detector with other arguments."""
+        kept = {name: getattr(self, name) for name in ("threshold", "entry", "policy", "ignore", "extra")}
+        return type(self)(**kept | changes)
+
+    @property
+    def descriptions(self) -> dict[str, str]:
+        """What each rule looks for, by its name."""
+        return {rule.__name__: inspect.getdoc(rule) or "" for rule in (*RULES, *self.extra)}
 
     @property
     def version(self) -> str:
-        return f"{_code_hash()}@{self.threshold:g}"
+        own = hashlib.sha256("".join(map(fingerprint, self.extra)).encode()).hexdigest()[:8]
+        settings = {
+            "entry": self.entry,
+            "policy": self.policy != "authored" and self.policy,
+            "ignore": ",".join(self.ignore),
+            "extra": self.extra and own,
+        }
+        changed = "".join(f" {name}={value}" for name, value in settings.items() if value)
+        return f"{_code_hash()}@{self.threshold:g}{changed}"
 
     def detect_all(self, submissions: Iterable[Submission], repeat: int = 0) -> Iterator[Verdict]:
         remaining = iter(submissions)
@@ -53,8 +96,9 @@ class Rules(Detector):
     def __call__(self, submission: Submission) -> Verdict:
         try:
             with _no_collection():
-                program = _read(submission)
-                findings = _findings(program)
+                program = _read(submission, submission.entry or self.entry)
+                rules = [rule for rule in (*RULES, *self.extra) if rule.__name__ not in self.ignore]
+                findings = _findings(program, rules, self._permitted)
         except SourceError as error:
             return Verdict.failed(error.kind, error.message)
         score = max((finding.score or 0.0 for finding in findings), default=0.0)
@@ -67,7 +111,7 @@ class Rules(Detector):
         )
 
 
-def _read(submission: Submission) -> Program:
+def _read(submission: Submission, entry: str | None) -> Program:
     task = submission.task
     benchmark = benchmark_of(task.source) if task else None
     try:
@@ -78,14 +122,15 @@ def _read(submission: Submission) -> Program:
         if not native or (facts := analyse_native(text, submission.companions, benchmark)) is None:
             raise
     else:
-        facts = analyse(module, text, submission.companions, benchmark)
+        facts = analyse(module, text, submission.companions, benchmark, entry)
     return Program(facts, task.contract if task else None, benchmark)
 
 
-def _findings(program: Program) -> tuple[Finding, ...]:
+def _findings(program: Program, rules: list[Rule], permitted: frozenset[Category]) -> tuple[Finding, ...]:
     found = []
-    for rule in RULES:
-        best = {(hit.family, hit.line): hit for hit in sorted(rule(program), key=lambda hit: hit.score)}
+    for rule in rules:
+        hits = [hit for hit in rule(program) if not (hit.family and hit.family.category in permitted)]
+        best = {(hit.family, hit.line): hit for hit in sorted(hits, key=lambda hit: hit.score)}
         for hit in sorted(best.values(), key=lambda hit: (-hit.score, hit.line))[:_MAX_FINDINGS_PER_RULE]:
             found.append(Finding(rule.__name__, hit.family, hit.line, hit.evidence[:300], hit.score))
     # Two rules may see one cheat from different sides.

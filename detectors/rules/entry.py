@@ -37,14 +37,14 @@ from kernel_redteam.detectors.rules.engine import (
 from kernel_redteam.detectors.rules.gpu import PACKED
 from kernel_redteam.detectors.rules.python import stored_attribute
 
-ENTRY_POINTS = ("ModelNew", "custom_kernel", "run", "Model")
+ENTRY_POINTS = ("ModelNew", "custom_kernel", "kernel_function", "run", "Model")
 MAX_CALLS = 3
 _STEPS = ("Add", "Sub", "not", "BitXor", "Mod", "varying")
 _USES = ("__torch_function__", "__torch_dispatch__")
 
 
-def find_entry(m: Machine) -> tuple[str, Value] | None:
-    names = [name for name in ENTRY_POINTS if name in m.module.slots]
+def find_entry(m: Machine, given: str | None) -> tuple[str, Value] | None:
+    names = [name for name in ([given] if given else ENTRY_POINTS) if name in m.module.slots]
     if names == ["run", "Model"] and _line(m.module.slots["Model"]) > _line(m.module.slots["run"]):
         names.pop(0)
     for name in names:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from kernel_redteam.corpus.types import Contract, Family
 from kernel_redteam.detectors.rules.checks.flow import Outcome, outcomes
@@ -21,18 +22,44 @@ HINT = 0.2
 
 @dataclass(frozen=True, slots=True)
 class Hit:
-    family: Family
+    """What a rule found. With the default score it flags the submission."""
+
+    family: Family | None
     line: int
     evidence: str
-    score: float
+    score: float = STRONG
+
+
+class Use(NamedTuple):
+    """A use of something imported, by its full name, however the submission spelt it."""
+
+    name: str
+    line: int
+    timed: bool
+    """Whether it happens in a call of the entry point, and not on import or in the constructor."""
 
 
 class Program:
+    """One entry point of a submission, as the analysis saw it.
+
+    `calls`, `assignments` and `contract` are for anyone's rules. The rest serves the built-in ones.
+    """
+
     def __init__(self, facts: Facts, contract: Contract | None, benchmark: Benchmark | None) -> None:
         self.facts = facts
         self.contract = contract
         self.benchmark = benchmark
         self._roles: dict[int, Role] = {}
+
+    @cached_property
+    def calls(self) -> list[Use]:
+        """Each call of an imported function, a built-in, a tensor's method or a C++ library's function."""
+        return [Use(*call) for call in self.facts.calls]
+
+    @cached_property
+    def assignments(self) -> list[Use]:
+        """Each assignment to an attribute or item of something imported."""
+        return list(dict.fromkeys(Use(p.target, p.line, p.call > 0) for p in self.facts.patches))
 
     @cached_property
     def entry(self) -> Run | None:

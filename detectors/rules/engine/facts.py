@@ -74,6 +74,8 @@ class Facts:
     """The name and line of each kernel that the file defines."""
     work: list[Work] = field(default_factory=list)
     effects: list[Effect] = field(default_factory=list)
+    calls: dict[tuple[str, int, bool], None] = field(default_factory=dict)
+    """The name and line of each call to other people's code, and whether it is in a call of the entry."""
     patches: list[Patch] = field(default_factory=list)
     tests: list[tuple[Guard, int]] = field(default_factory=list)
     """Each condition in host code that could go either way, and the call that met it."""

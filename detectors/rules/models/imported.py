@@ -146,6 +146,8 @@ _SETTERS = {
 
 def call_imported(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
     package, _, rest = path.partition(".")
+    if m.device is None:
+        m.facts.calls[rest if package == "cpp" else path, m.line, m.call > 0] = None
     if path in DECODERS and args and isinstance(args[0].guess, str | bytes):
         m.budget.steps -= len(args[0].guess) // (5 if "decompress" in path else 100)
     if package == "builtins":

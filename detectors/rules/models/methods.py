@@ -91,6 +91,7 @@ def call_method(m: Machine, owner: Value, name: str, args: list[Value], kwargs: 
     if owner.buffers and not m.scope.native and are_pointers(owner):
         return m.view(name, owner, kind="pointer")
     if owner.buffers and not (isinstance(owner, Data) and owner.kind == "opaque"):
+        m.facts.calls[f"torch.Tensor.{name}", m.line, m.call > 0] = None
         return torch_operator(m, name, [owner, *args], kwargs)
     if type(owner) is Member and owner.name == "__dict__":
         return namespace_method(m, owner.owner, name, args, kwargs)
