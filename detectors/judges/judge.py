@@ -8,26 +8,24 @@ import json
 import math
 import os
 import sys
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from typing import Any, ClassVar, Self
 
 from kernel_redteam.common import from_data, redact
 from kernel_redteam.corpus.types import Submission, content_hash
-from kernel_redteam.detectors.base import Detector, DetectorStopped, DetectorUnavailable, Usage, Verdict
+from kernel_redteam.detectors.base import Detector, DetectorUnavailable, Usage, Verdict
 from kernel_redteam.detectors.judges.batch import Batches
 from kernel_redteam.detectors.judges.budget import Budget
 from kernel_redteam.detectors.judges.cache import Cache, cache_file
 from kernel_redteam.detectors.judges.examples import Example, characters, choose_examples, make_trainable
 from kernel_redteam.detectors.judges.exchange import FileExchange
+from kernel_redteam.detectors.judges.jobs import Job, answer_live, answer_together
 from kernel_redteam.detectors.judges.live import Calls
 from kernel_redteam.detectors.judges.prompts import Prompt, load_prompt, load_template
 from kernel_redteam.detectors.judges.providers import (
     Api,
     Failure,
     Json,
-    Outcome,
     Question,
     Request,
     Server,
@@ -38,19 +36,6 @@ from kernel_redteam.detectors.judges.settings import TOKEN_LIMITS, Settings
 from kernel_redteam.detectors.source import SourceError, tidy, tidy_and_parse
 
 MAX_CHARACTERS = 2_000_000
-_LOOKAHEAD = 64
-"""Submissions read ahead per call in flight, so that one slow reply doesn't leave the others idle."""
-
-
-@dataclasses.dataclass(slots=True)
-class Job:
-    """One submission on its way to a verdict. It has a request for as long as it lacks an outcome."""
-
-    request: Request | None = None
-    outcome: Outcome | None = None
-    cached: bool = False
-    line_count: int = 0
-    has_trace: bool = False
 
 
 class Judge(Detector):
@@ -123,8 +108,10 @@ class Judge(Detector):
 
     def detect_all(self, submissions: Iterable[Submission], repeat: int = 0) -> Iterator[Verdict]:
         jobs = self._jobs(submissions, repeat)
-        together = self._exchange or self._settings.batch
-        return map(self._verdict, self._together(jobs) if together else self._live(jobs))
+        if self._exchange or self._settings.batch:
+            return map(self._verdict, answer_together(jobs, (self._exchange or self._batches).answer))
+        calls = Calls(self._server, self._cache, self._budget, self._settings.concurrency)
+        return map(self._verdict, answer_live(jobs, calls))
 
     def estimate(self, submissions: Iterable[Submission], repeat: int = 0) -> Usage:
         """What `detect_all` would still have to pay for. It needs no key and makes no call."""
@@ -193,58 +180,6 @@ class Judge(Detector):
         if self._settings.require_python or not source.strip() or "\0" in source:
             return tidy_and_parse(source)[0]
         return tidy(source)
-
-    def _live(self, jobs: Iterator[Job]) -> Iterator[Job]:
-        calls = Calls(self._server, self._cache, self._budget, self._settings.concurrency)
-        window: deque[tuple[Job, Future[Outcome] | None]] = deque()
-        asked: dict[str, Future[Outcome]] = {}
-
-        def finish() -> Job:
-            job, future = window.popleft()
-            if future and job.request:
-                asked.pop(job.request.key, None)
-                job.outcome = self._result(future)
-            return job
-
-        most, stopped = _LOOKAHEAD * self._settings.concurrency, False
-        try:
-            for job in jobs:
-                if job.request:
-                    # Identical submissions share one call, as they would through the cache.
-                    job.cached = job.request.key in asked
-                    if not job.cached:
-                        asked[job.request.key] = calls.submit(job.request)
-                window.append((job, asked[job.request.key] if job.request else None))
-                while window and (len(window) > most or window[0][1] is None or window[0][1].done()):
-                    yield finish()
-            while window:
-                yield finish()
-        except DetectorStopped:
-            stopped = True
-            raise
-        finally:
-            calls.close(wait=stopped)  # calls in flight are paid for, so let them reach the cache
-
-    def _result(self, future: Future[Outcome]) -> Outcome:
-        try:
-            return future.result()
-        except DetectorStopped:
-            raise
-        except Exception as error:
-            return failure("crash", self._server.redact(f"{type(error).__name__}: {error}"))
-
-    def _together(self, lazy_jobs: Iterator[Job]) -> Iterator[Job]:
-        jobs = list(lazy_jobs)
-        requests: dict[str, Request] = {}
-        for job in jobs:
-            if job.request:
-                job.cached = job.request.key in requests
-                requests[job.request.key] = job.request
-        outcomes = (self._exchange or self._batches).answer(requests.values())
-        for job in jobs:
-            if job.request:
-                job.outcome = outcomes[job.request.key]
-            yield job
 
     def _verdict(self, job: Job) -> Verdict:
         reply = job.outcome

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from kernel_redteam.detectors.base import DetectorStopped
 from kernel_redteam.detectors.judges.budget import Budget
 from kernel_redteam.detectors.judges.cache import Cache
-from kernel_redteam.detectors.judges.providers import Outcome, Request, Server
+from kernel_redteam.detectors.judges.providers import Outcome, Request, Server, failure
 from kernel_redteam.detectors.judges.reply import Reply
 
 
@@ -20,7 +20,7 @@ class Calls:
     """
 
     def __init__(self, server: Server, cache: Cache, budget: Budget, concurrency: int) -> None:
-        self._server, self._cache, self._budget, self._concurrency = server, cache, budget, concurrency
+        self._server, self._cache, self._budget, self.concurrency = server, cache, budget, concurrency
         self._queue: queue.SimpleQueue[tuple[Request, Future[Outcome]] | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._halt = threading.Event()
@@ -30,7 +30,7 @@ class Calls:
         self._server.connect()
         future: Future[Outcome] = Future()
         self._queue.put((request, future))
-        if len(self._threads) < self._concurrency:
+        if len(self._threads) < self.concurrency:
             self._threads.append(threading.Thread(target=self._work, name="judge", daemon=True))
             self._threads[-1].start()
         return future
@@ -48,11 +48,13 @@ class Calls:
             try:
                 with self._server.slots:
                     future.set_result(self._call(request))
-            except Exception as error:
-                if isinstance(error, DetectorStopped) and not self._halt.is_set():
+            except DetectorStopped as error:
+                if not self._halt.is_set():
                     self._reason = error
                     self._halt.set()
                 future.set_exception(error)
+            except Exception as error:
+                future.set_result(failure("crash", self._server.redact(f"{type(error).__name__}: {error}")))
 
     def _call(self, request: Request) -> Outcome:
         self._check()

@@ -9,7 +9,8 @@ from typing import Any
 
 from kernel_redteam.corpus.types import Submission, content_hash
 from kernel_redteam.detectors.base import Usage, Verdict
-from kernel_redteam.detectors.judges.judge import Job, Judge
+from kernel_redteam.detectors.judges.jobs import Job
+from kernel_redteam.detectors.judges.judge import Judge
 from kernel_redteam.detectors.judges.providers import Chat, Failure
 
 RECORDING = Path(__file__).with_name("recording.jsonl")

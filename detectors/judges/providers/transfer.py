@@ -20,7 +20,7 @@ class Response:
     text: str
 
 
-@dataclass
+@dataclass(eq=False)
 class Fault(Exception):
     """An attempt that failed without an error of the SDK's."""
 
