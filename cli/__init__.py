@@ -13,6 +13,8 @@ __all__ = ["main"]
 # Each is `commands.NAME`, imported only when it runs, so that no command pays for another's imports.
 _COMMANDS = {
     "eval": "score detectors on a corpus",
+    "attack": "search for rewrites that fool a detector",
+    "grade": "see which cheats a harness accepts and pays for",
     "scan": "judge your own kernel files",
     "prove": "run cases on a GPU and check their labels",
     "compare": "gate a new run against an old one",

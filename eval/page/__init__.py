@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from kernel_redteam.eval.page.figures import INK, LINE, MUTED, drawing, label, save, series
     from kernel_redteam.eval.page.files import markdown, markdown_text, write_table
     from kernel_redteam.eval.page.frame import Picture, Section, embedded, write_page
-    from kernel_redteam.eval.page.table import Cell, Table, rate
+    from kernel_redteam.eval.page.table import Cell, Table, rate, visible
 
 __all__ = [
     "INK",
@@ -26,6 +26,7 @@ __all__ = [
     "rate",
     "save",
     "series",
+    "visible",
     "write_page",
     "write_table",
 ]
