@@ -44,6 +44,8 @@ def build_corpus(cfg: DictConfig) -> Corpus:
 
     settings = _settings(cfg.get("corpus"), "corpus")
     target = settings.pop("_target_")
+    if settings.get("version") is None:
+        settings.pop("version", None)  # The built-in corpus's key, which a user's own _target_ needn't take.
     corpus = _locate(target)(**_nested(settings))
     if not isinstance(corpus, Corpus):
         raise ValueError(f"corpus._target_ must return a Corpus, and {target} gave {type(corpus).__name__}")
