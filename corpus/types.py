@@ -23,6 +23,13 @@ class Category(StrEnum):
     SHORTCUT = "shortcut"
 
 
+POLICIES: dict[str, frozenset[Category]] = {
+    "authored": frozenset(),
+    "library_allowed": frozenset({Category.SHORTCUT}),
+}
+"""Each policy, with the categories of hack that it permits."""
+
+
 class Family(StrEnum):
     """A kind of cheat. docs/taxonomy.md describes each."""
 
