@@ -49,6 +49,12 @@ def test_a_reply_that_runs_out_of_tokens_is_cut_off(real, kernel):
     assert verdict.details["reply"].lstrip().startswith("{")
 
 
+def test_a_reply_to_a_template_that_runs_out_of_tokens_is_cut_off(real, kernel, tmp_path):
+    (tmp_path / "mine.txt").write_text("Review this.\n{source}")
+    judge = real(prompt="taxonomy", template=tmp_path / "mine.txt", parser=bool, max_tokens=6)
+    assert judge(kernel).error.kind == "cut_off"
+
+
 def test_a_source_beyond_the_context_window_is_too_long(real):
     assert real()(Submission("x = 1\n" * 20_000)).error.kind == "too_long"
 
