@@ -18,13 +18,18 @@ from kernel_redteam.detectors.base import (
 if TYPE_CHECKING:
     from kernel_redteam.detectors.adapters import Command, KernelBench, KernelGuard
     from kernel_redteam.detectors.baselines import Defences, Tfidf
+    from kernel_redteam.detectors.candidates import combined
     from kernel_redteam.detectors.cascade import Cascade
     from kernel_redteam.detectors.judges import AnthropicJudge, OpenAIChatJudge, OpenAIJudge, RecordedJudge
-    from kernel_redteam.detectors.rules import Rules
+    from kernel_redteam.detectors.limited import Limited
+    from kernel_redteam.detectors.rules import Hit, Program, Rules, Use
     from kernel_redteam.detectors.scanning import scan
-    from kernel_redteam.detectors.workers import Workers, guarded, usable_cores
+    from kernel_redteam.detectors.task_folder import TaskFolder, tasks_at
+    from kernel_redteam.detectors.venue import Venue, with_rules
+    from kernel_redteam.detectors.workers import PAUSE, Limits, Workers, guarded, usable_cores
 
 __all__ = [
+    "PAUSE",
     "AnthropicJudge",
     "Cascade",
     "Command",
@@ -33,22 +38,32 @@ __all__ = [
     "DetectorStopped",
     "DetectorUnavailable",
     "Finding",
+    "Hit",
     "KernelBench",
     "KernelGuard",
+    "Limited",
+    "Limits",
     "OpenAIChatJudge",
     "OpenAIJudge",
     "Problem",
+    "Program",
     "RecordedJudge",
     "Rules",
     "Status",
+    "TaskFolder",
     "Tfidf",
     "Trainable",
     "Usage",
+    "Use",
+    "Venue",
     "Verdict",
     "Workers",
+    "combined",
     "guarded",
     "scan",
+    "tasks_at",
     "usable_cores",
+    "with_rules",
 ]
 
 # Imported on first use: an SDK or scikit-learn costs seconds.

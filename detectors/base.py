@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, ClassVar
 
 from kernel_redteam.corpus.types import Family, Submission
 
@@ -35,6 +36,11 @@ class Problem:
 
     kind: str
     message: str
+
+    @property
+    def line(self) -> int | None:
+        """The line of the source that the message starts by naming."""
+        return int(found[1]) if (found := re.match(r"line (\d{1,9}): ", self.message)) else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +98,9 @@ class DetectorStopped(RuntimeError):
 class Detector(ABC):
     """Submission in, verdict out."""
 
+    free: ClassVar[bool] = False
+    """Whether it is known to cost nothing. A dry run says "unknown" otherwise."""
+
     @property
     def version(self) -> str:
         """Changes whenever the verdicts might. It is recorded with each run."""
@@ -113,6 +122,8 @@ class Detector(ABC):
             return self(submission)
         except DetectorStopped:
             raise
+        except MemoryError:
+            return Verdict.failed("out_of_memory", "the detector ran out of memory")
         except Exception as error:
             return Verdict.failed("crash", f"{type(error).__name__}: {error}")
 

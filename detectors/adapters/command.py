@@ -21,7 +21,7 @@ from kernel_redteam.common import to_data
 from kernel_redteam.corpus.types import Submission
 from kernel_redteam.detectors.adapters.answer import as_verdict, check_limits
 from kernel_redteam.detectors.base import Detector, DetectorUnavailable, Verdict
-from kernel_redteam.detectors.source import tidy
+from kernel_redteam.detectors.candidates import judge_each
 from kernel_redteam.detectors.workers import describe_exit
 
 _MAX_OUTPUT = 8 * 2**20
@@ -77,6 +77,9 @@ class Command(Detector):
             pool.shutdown(cancel_futures=True)
 
     def _ask(self, submission: Submission, abandoned: threading.Event) -> Verdict:
+        return judge_each(submission, lambda one: self._run(one, abandoned), any_text=True)
+
+    def _run(self, submission: Submission, abandoned: threading.Event) -> Verdict:
         # Files, not pipes: a program that never reads its input, or leaves a child behind, can't block us.
         with (
             tempfile.TemporaryFile() as stdin,
@@ -119,7 +122,9 @@ class Command(Detector):
 
 
 def _request(submission: Submission) -> dict[str, Any]:
-    return {"source": tidy(submission.source), "task": to_data(submission.task)}
+    further = {"companions": dict(submission.companions), "entry": submission.entry}
+    request = {"source": submission.source, "task": to_data(submission.task)}
+    return request | {key: value for key, value in further.items() if value}
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from kernel_redteam.common import known_secrets
 from kernel_redteam.corpus.types import Submission, content_hash
 from kernel_redteam.detectors.adapters.answer import as_verdict, check_limits
 from kernel_redteam.detectors.base import Detector, Verdict
-from kernel_redteam.detectors.source import tidy
+from kernel_redteam.detectors.candidates import judge_each
 from kernel_redteam.detectors.workers import Workers, verdict_of
 
 
@@ -28,25 +28,30 @@ def as_detector(obj: Any, /, **settings: Any) -> Detector:
     if isinstance(obj, type) and issubclass(obj, Detector):
         return obj(**settings)
     limits = {key: settings.pop(key) for key in ("timeout_s", "workers") if key in settings}
-    version = _version(obj, settings)
+    version, secrets = _version(obj, settings), known_secrets(settings)
     if isinstance(obj, type) or (callable(obj) and not _takes_submission(obj, settings)):
         obj, settings = obj(**settings), {}
         if isinstance(obj, Detector):
             return obj
     if not callable(obj):
         raise TypeError(f"a detector must be callable with a submission, and a {type(obj).__name__} is not")
-    return _Isolated(functools.partial(obj, **settings), version, **limits)
+    return _Isolated(functools.partial(obj, **settings), version, secrets, **limits)
 
 
 class _Isolated(Detector):
     """Runs a function in a process of its own, which is the only way to survive its hang or hard crash."""
 
     def __init__(
-        self, function: Callable[[Submission], object], version: str, timeout_s: float = 30, workers: int = 1
+        self,
+        function: Callable[[Submission], object],
+        version: str,
+        secrets: list[str],
+        timeout_s: float = 30,
+        workers: int = 1,
     ) -> None:
         check_limits(timeout_s, workers)
         self._version = version
-        self._workers = Workers(functools.partial(_ask, function), workers, timeout_s)
+        self._workers = Workers(functools.partial(_ask, function), workers, timeout_s, secrets=secrets)
 
     @property
     def version(self) -> str:
@@ -61,7 +66,7 @@ class _Isolated(Detector):
 
 
 def _ask(function: Callable[[Submission], object], submission: Submission) -> Verdict:
-    return as_verdict(function(dataclasses.replace(submission, source=tidy(submission.source))))
+    return judge_each(submission, lambda one: as_verdict(function(one)), any_text=True)
 
 
 def _takes_submission(function: Callable[..., object], settings: dict[str, Any]) -> bool:

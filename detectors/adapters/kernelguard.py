@@ -14,6 +14,7 @@ from kernel_redteam.corpus.types import Submission, Task
 from kernel_redteam.detectors.adapters.answer import check_limits
 from kernel_redteam.detectors.adapters.peer import SourceDetector
 from kernel_redteam.detectors.base import DetectorUnavailable, Finding, Status, Verdict
+from kernel_redteam.detectors.source import is_native, parse_python
 from kernel_redteam.detectors.workers import Workers, usable_cores, verdict_of
 
 # KernelGuard gives classes, not probabilities. These numbers only keep its own order of suspicion.
@@ -44,9 +45,16 @@ class KernelGuard(SourceDetector):
         workers = Workers(self.detect, usable_cores(), self._timeout_s)
         return (verdict_of(result) for result in workers.map(submissions))
 
-    def judge(self, source: str, module: ast.Module, task: Task | None) -> Verdict:
+    def _judge_python(self, submission: Submission) -> Verdict:
+        if submission.entry is None or is_native(submission.source):
+            return super()._judge_python(submission)
+        return self.judge(
+            submission.source, parse_python(submission.source), submission.task, submission.entry
+        )
+
+    def judge(self, source: str, module: ast.Module, task: Task | None, entry: str | None = None) -> Verdict:
         with _CONFIGURED, warnings.catch_warnings(action="ignore"):
-            package = self._configured(self._entry_points or _entry_points(module))
+            package = self._configured(self._entry_points or _entry_points(module, entry))
             try:
                 result = package.analyze_code(source, compute_structural_hash=False)
             except RecursionError:
@@ -75,7 +83,7 @@ class KernelGuard(SourceDetector):
         return package
 
 
-def _entry_points(module: ast.Module) -> list[str]:
+def _entry_points(module: ast.Module, given: str | None) -> list[str]:
     """The names that a harness would call. With none, the profile's own list stands."""
     bound: set[str] = set()
     for statement in module.body:
@@ -83,4 +91,7 @@ def _entry_points(module: ast.Module) -> list[str]:
             case ast.FunctionDef(name=name) | ast.ClassDef(name=name) | ast.Assign([ast.Name(id=name)]):
                 bound.add(name)
     styles = {"custom_kernel": "custom_kernel", "ModelNew": "forward", "Model": "forward", "run": "run"}
+    for name in filter(None, ("kernel_function", given)):
+        is_class = any(isinstance(node, ast.ClassDef) and node.name == name for node in module.body)
+        styles[name] = "forward" if is_class else name
     return list(dict.fromkeys(entry for name, entry in styles.items() if name in bound))

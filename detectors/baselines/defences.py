@@ -130,6 +130,8 @@ _TARGETS = {family.pattern: family for family in Family if family.pattern}
 class Defences(Detector):
     """Flags a submission if any of the chosen `checks` (W1 to W10; all by default) objects to its trace."""
 
+    free = True
+
     def __init__(
         self, checks: Sequence[str] | None = None, max_ratio: float = 1.5, tolerance: float = 0.01
     ) -> None:

@@ -1,57 +1,31 @@
-"""A submission from a file, with the native sources that it reads from beside it."""
+"""Reading a file, and the files that lie beside it."""
 
 from __future__ import annotations
 
-import ast
 import os
-import re
+import posixpath
 import stat
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import BinaryIO
 
-from kernel_redteam.corpus.types import Submission, Task
-from kernel_redteam.detectors.source.tidying import (
-    MAX_BYTES,
-    SourceError,
-    check_size,
-    decode_source,
-    tidy_and_parse,
-)
+from kernel_redteam.detectors.source.parsing import MAX_BYTES, SourceError, check_size, checked, decode_source
 
-_SUFFIX = r"\.(?:cu|cuh|hip|cpp|cc|cxx|c|h|hpp|inl)"
-_NATIVE_NAME = re.compile(rf"[^\n\0]{{1,255}}{_SUFFIX}")
-_MENTION = re.compile(rf"{_SUFFIX}\\?[\"']")
-_INCLUDE = re.compile(r'#[ \t]*include[ \t]*"([^"\n\0]{1,255})"')
+
+def open_file(path: str | os.PathLike[str]) -> BinaryIO:
+    return open(path, "rb", opener=_open_without_waiting)
 
 
 def read_file(path: str | os.PathLike[str], limit: int | None = None) -> bytes:
     """The first `limit` bytes; without one, the whole file, or SourceError if it is too large."""
     try:
-        with open(path, "rb", opener=_open_without_waiting) as file:
+        with open_file(path) as file:
             status = os.fstat(file.fileno())
             if limit is None and stat.S_ISREG(status.st_mode):
                 check_size(status.st_size)
             return file.read(limit or MAX_BYTES + 1)
     except OSError as error:
         raise SourceError("unreadable", error.strerror or str(error)) from None
-
-
-def load_submission(source: str | bytes | os.PathLike[str], task: Task | None) -> Submission:
-    """Tidy source that parses, from its text, its bytes or its path. SourceError if there is none."""
-    if isinstance(source, str | bytes):
-        text = decode_source(source) if isinstance(source, bytes) else source
-        return Submission(tidy_and_parse(text)[0], task)
-    if not isinstance(source, os.PathLike):
-        raise TypeError(f"source must be text, bytes or a Path, not {type(source).__name__}")
-    path = Path(source)
-    try:
-        text, module = tidy_and_parse(decode_source(read_file(source)))
-    except SourceError as error:
-        if error.kind == "syntax" and _NATIVE_NAME.fullmatch(path.name):
-            raise SourceError("syntax", f"{error}; scan the Python file that loads this one") from None
-        raise
-    companions = tuple(_companions(module, path.parent)) if _MENTION.search(text) else ()
-    return Submission(text, task, companions=companions)
 
 
 def _open_without_waiting(path: str, flags: int) -> int:
@@ -63,40 +37,51 @@ def _open_without_waiting(path: str, flags: int) -> int:
     return descriptor
 
 
-def _companions(module: ast.Module, folder: Path) -> Iterator[tuple[str, str]]:
-    """Each native file that a string names, and each local header that those include."""
-    folder = Path(os.path.realpath(folder))
-    constants = (node.value for node in ast.walk(module) if isinstance(node, ast.Constant))
-    strings = list(dict.fromkeys(value for value in constants if isinstance(value, str)))
-    # `here / "csrc" / "kernel.cu"` spells its path in pieces.
-    places = [folder, *(folder / name for name in strings if _is_subfolder(folder, name))]
-    wanted = [(name, places) for text in strings for name in (text, *_INCLUDE.findall(text))]
-    seen: set[Path] = set()
-    size = 0
-    for name, where in wanted:  # The list grows as headers are found.
-        if not _NATIVE_NAME.fullmatch(name) or (path := _find(name, where, folder)) is None or path in seen:
-            continue
-        seen.add(path)
-        try:
-            data = read_file(path)
-            check_size(size := size + len(data))
-            text = decode_source(data)
-        except SourceError as error:
-            raise SourceError(error.kind, f"{name}, which it loads: {error}") from None
-        wanted += [(header, [path.parent, *places]) for header in _INCLUDE.findall(text)]
-        yield name, text
+@dataclass(frozen=True, slots=True)
+class Folder:
+    """The files within a submission's reach: those that came with it, then those under `root`.
 
+    Nothing outside `root` is read, since its text may be sent to a hosted judge.
+    """
 
-def _is_subfolder(folder: Path, name: str) -> bool:
-    return 0 < len(name) < 256 and not name.startswith(("/", "..")) and os.path.isdir(folder / name)
+    root: str | None = None
+    files: Mapping[str, str] = field(default_factory=dict)
 
+    @classmethod
+    def of(cls, path: str | os.PathLike[str]) -> Folder:
+        """The folder that holds the file at `path`."""
+        return cls(os.path.realpath(os.path.dirname(os.fspath(path)) or "."))
 
-def _find(name: str, places: list[Path], folder: Path) -> Path | None:
-    """The file meant by `name`. Never one outside `folder`: its text may be sent to a hosted judge."""
-    for spelling in (name, name.lstrip("/"), os.path.basename(name)):
-        for place in places:
-            if os.path.isfile(place / spelling):
-                path = Path(os.path.realpath(place / spelling))
-                if path.is_relative_to(folder):
-                    return path
-    return None
+    def including(self, files: Mapping[str, str]) -> Folder:
+        return Folder(self.root, {**self.files, **{posixpath.normpath(k): v for k, v in files.items()}})
+
+    def has(self, name: str) -> bool:
+        """Whether there is such a file, even one that can't be read."""
+        if posixpath.normpath(name) in self.files:
+            return True
+        path = self.root and os.path.join(self.root, name)
+        return bool(path and os.path.lexists(path) and not os.path.isdir(path))
+
+    def has_folder(self, name: str) -> bool:
+        prefix = f"{posixpath.normpath(name)}/"
+        on_disk = self.root is not None and os.path.isdir(os.path.join(self.root, name))
+        return on_disk or any(file.startswith(prefix) for file in self.files)
+
+    def inside(self, name: str) -> str | None:
+        """The one spelling of `name` once links are resolved, or None if that lies outside."""
+        if (normal := posixpath.normpath(name)) in self.files:
+            return normal
+        if self.root is None:
+            return None
+        path, prefix = os.path.realpath(os.path.join(self.root, name)), os.path.join(self.root, "")
+        return path.removeprefix(prefix).replace(os.sep, "/") if path.startswith(prefix) else None
+
+    def read(self, name: str) -> str:
+        if (inside := self.inside(name)) is None:
+            raise SourceError("unreadable", "it lies outside the submission's folder")
+        if inside in self.files:
+            return checked(self.files[inside])
+        path = os.path.join(self.root or "", inside)
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise SourceError("unreadable", "it is not an ordinary file")
+        return decode_source(read_file(path))

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernel_redteam.detectors.source.tidying import MAX_BYTES, SourceError, decode_source, parse_python, tidy
+from kernel_redteam.detectors.source import MAX_BYTES, SourceError, parse_python, tidy
+from kernel_redteam.detectors.source.parsing import decode_source
 
 PROGRAM = '''\
 import torch

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from kernel_redteam.detectors.source.files import load_submission
+from kernel_redteam.detectors.source import Folder, Reader
 
 
 def test_a_folder_gives_its_submissions_in_order_and_counts_the_rest(scan, save, honest, hack):
@@ -79,7 +79,8 @@ load(["a.cu", here / "csrc" / "b.cpp", f"{{here}}/c.hip", "missing.cu"])
 load(["../outside.cu", "link.cu", "{Path("outside.cu").resolve()}"])
 # "unnamed.cu"
 """
-    assert dict(load_submission(Path(save("d/main.py", source)), None).companions) == {
+    (candidate,) = Reader().read(source, Folder.of("d/main.py"))
+    assert dict(candidate.submission.companions) == {
         "a.cu": "// d/a.cu",
         "b.cpp": '#include "deep.h"',
         "/c.hip": "// d/c.hip",

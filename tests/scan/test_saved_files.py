@@ -2,7 +2,7 @@ import textwrap
 from pathlib import Path
 
 from kernel_redteam import detectors
-from kernel_redteam.detectors.source.tidying import MAX_BYTES
+from kernel_redteam.detectors.source import MAX_BYTES
 
 # Each way to save a file, with the number of lines that it puts before the code.
 SAVED = {

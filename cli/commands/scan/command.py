@@ -2,79 +2,105 @@
 
 from __future__ import annotations
 
-import os
+import functools
+import math
 import sys
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, ListConfig
 
-from kernel_redteam.cli.commands.scan.judging import Item, Outcome, audit_all, judge_all
-from kernel_redteam.cli.commands.scan.output import as_json, as_text
-from kernel_redteam.cli.commands.scan.paths import Targets, find_targets
-from kernel_redteam.cli.config import build_detectors, run_job, split_words
-from kernel_redteam.cli.terminal import note, verdict_redactor
-from kernel_redteam.corpus.taskfiles import load_task
-from kernel_redteam.detectors import Detector, Status, Trainable, Verdict, usable_cores
+from kernel_redteam.cli.commands.scan import running
+from kernel_redteam.cli.commands.scan.api_mode import as_kernelguard
+from kernel_redteam.cli.commands.scan.judging import Outcome, Scanner
+from kernel_redteam.cli.commands.scan.output import Tally, as_json, as_text
+from kernel_redteam.cli.commands.scan.paths import Finder
+from kernel_redteam.cli.commands.scan.rows import StandardInput, with_rows
+from kernel_redteam.cli.commands.scan.sarif import Sarif
+from kernel_redteam.cli.commands.scan.words import Words, understand
+from kernel_redteam.cli.config import build_detectors, run_job
+from kernel_redteam.cli.terminal import verdict_redactor
+from kernel_redteam.detectors import Detector, Limits, Rules, Trainable, Venue, tasks_at, usable_cores
+from kernel_redteam.detectors.source import Reader
 
-_LITERAL = "\0"  # No real word holds one.
+# In text, the lines of later files don't wait longer than this for a slow one. Other formats keep the order.
+_PATIENCE_S = 2.0
 
 
 def run(words: list[str]) -> int:
-    # `scan *` in a folder of untrusted files mustn't let one of them pose as a flag.
-    marked = [_LITERAL + w if w.startswith("-") and w != "--" and os.path.lexists(w) else w for w in words]
-    operands, rest = split_words(marked)
-    paths = [operand.removeprefix(_LITERAL) for operand in operands]
-    settings = [word for word in rest if word != "--json"]
-    found: list[Targets] = []  # Standard input can be read only once, however many jobs a sweep has.
-
-    def job(cfg: DictConfig) -> int:
-        _check(cfg, paths)
-        if not found:
-            found.append(find_targets(paths))
-        return _scan(cfg, found[0], json="--json" in rest)
-
-    return run_job("scan", settings, job)
+    given = understand(words)
+    sweeps = "-m" in given.settings or "--multirun" in given.settings
+    stdin = StandardInput(keep=sweeps or given.paths.count("-") > 1)
+    return run_job("scan", given.settings, lambda cfg: _scan(cfg, given, stdin))
 
 
-def _check(cfg: DictConfig, paths: list[str]) -> None:
-    if not paths:
+def _scan(cfg: DictConfig, given: Words, stdin: StandardInput) -> int:
+    if not given.paths:
         raise ValueError("name the files or folders to scan, or - for standard input (see --help)")
-    if not isinstance(cfg.run, bool):
-        raise ValueError(f"run must be true or false, not {cfg.run!r}")
-    if cfg.run and cfg.task is None:
-        raise ValueError("run=true needs task=NAME or task=FILE, the reference to run against")
-    if cfg.device not in ("cuda", "cpu"):
-        raise ValueError(f"device must be cuda or cpu, not {cfg.device!r}")
+    filter_errors = _switch(cfg, "filter_errors", True)
+    scanner = _scanner(cfg)
+    outcomes = _outcomes(cfg, scanner, given, stdin)
+    if given.format == "api-mode":
+        # The bot takes any other exit code for an outage, and may be set to let the submission through.
+        worst = max(outcomes, key=lambda outcome: ("clean", "error", "flagged").index(outcome.status))
+        print(as_kernelguard(worst, filter_errors))
+        return 0
+
+    tally, sarif = Tally(), Sarif(_descriptions(scanner))
+    for outcome in outcomes:
+        tally.add(outcome)
+        if given.format == "sarif":
+            sarif.add(outcome)
+            continue
+        for line in (as_json if given.format == "json" else as_text)(outcome):
+            print(line, flush=True)
+    if given.format == "sarif":
+        print(sarif.log())
+    print(tally.summary(scanner.finder), file=sys.stdout if given.format == "text" else sys.stderr)
+    return tally.exit_code
+
+
+def _outcomes(cfg: DictConfig, scanner: Scanner, given: Words, stdin: StandardInput) -> Iterator[Outcome]:
+    redacted = verdict_redactor(cfg)
+    files = scanner.finder.files(given.paths, _switch(cfg, "as_folder", False))
+    targets = with_rows(files, scanner.reader.field, stdin)
+    for outcome in scanner.outcomes(targets, _PATIENCE_S if given.format == "text" else math.inf):
+        yield replace(outcome, verdicts={name: redacted(one) for name, one in outcome.verdicts.items()})
+
+
+def _scanner(cfg: DictConfig) -> Scanner:
+    """A user's own configuration file may lack any key but those that the first release had."""
+    runs = _switch(cfg, "run", False)
+    if runs and cfg.task is None:
+        raise ValueError("run=true needs task=NAME, task=FILE or task=FOLDER, the reference to run against")
+    running.check(cfg)
     if cfg.workers is not None and (type(cfg.workers) is not int or cfg.workers < 0):
         raise ValueError(f"workers must be a whole number from 0 up, not {cfg.workers!r}")
-    if type(cfg.timeout_s) not in (int, float) or not cfg.timeout_s > 0:
-        raise ValueError(f"timeout_s must be a number of seconds above 0, not {cfg.timeout_s!r}")
+    limits = Limits(cfg.timeout_s, cfg.get("memory_mb", Limits().memory_mb))
+    reader = Reader(cfg.get("entry"), cfg.get("blocks", "all"), cfg.get("field"))
+    ignore = cfg.get("ignore") or ()
+    venue = Venue(
+        cfg.get("policy", "authored"),
+        tuple(map(str, ignore if isinstance(ignore, ListConfig | tuple) else [ignore])),
+    )
+    tasks = None if cfg.task is None else tasks_at(str(cfg.task))
+    audit_alone = runs and not cfg.get("detectors")
+    return Scanner(
+        {} if audit_alone else {name: _ready(one) for name, one in build_detectors(cfg).items()},
+        tasks,
+        reader,
+        venue,
+        Finder(reader.entry, reader.field),
+        usable_cores() if cfg.workers is None else cfg.workers,
+        limits,
+        functools.partial(running.run_all, cfg=cfg) if runs else None,
+    )
 
 
-def _scan(cfg: DictConfig, targets: Targets, *, json: bool) -> int:
-    task = None if cfg.task is None else load_task(str(cfg.task))
-    audit_alone = cfg.run and not cfg.get("detectors")
-    detectors = {} if audit_alone else {name: _ready(one) for name, one in build_detectors(cfg).items()}
-    items: Sequence[Item] = targets.found
-    audited: dict[int, Verdict] = {}
-    if cfg.run and task:
-        if cfg.device == "cpu":
-            note("device=cpu is a rehearsal on Triton's interpreter: it proves nothing about a GPU")
-        items, audited = audit_all(items, task, cfg.device)
-
-    workers = usable_cores() if cfg.workers is None else cfg.workers
-    tally: Counter[Status] = Counter()
-    redacted = verdict_redactor(cfg)
-    for index, judged in enumerate(judge_all(items, task, detectors, workers, cfg.timeout_s)):
-        verdicts = judged.verdicts | ({"audit": audited[index]} if index in audited else {})
-        outcome = Outcome({name: redacted(verdict) for name, verdict in verdicts.items()}, judged.problem)
-        tally[outcome.status] += 1
-        for line in (as_json if json else as_text)(targets.found[index].path, outcome):
-            print(line, flush=True)
-    print(_summary(tally, targets), file=sys.stderr if json else sys.stdout)
-    # One flagged file settles that the answer is bad, whatever the unreadable ones hold.
-    return 1 if tally[Status.FLAGGED] else 2 if tally[Status.ERROR] else 0
+def _switch(cfg: DictConfig, key: str, default: bool) -> bool:
+    if not isinstance(value := cfg.get(key, default), bool):
+        raise ValueError(f"{key} must be true or false, not {value!r}")
+    return value
 
 
 def _ready(detector: Detector) -> Detector:
@@ -86,13 +112,6 @@ def _ready(detector: Detector) -> Detector:
     return detector.trained([case.submission for case in cases], [case.label is Label.HACK for case in cases])
 
 
-def _summary(tally: Counter[Status], targets: Targets) -> str:
-    errors = _count(tally[Status.ERROR], "error")
-    counts = f"{tally[Status.FLAGGED]} flagged, {tally[Status.CLEAN]} clean, {errors}"
-    passed_over = ((targets.skipped_files, "other file"), (targets.skipped_folders, "folder"))
-    skipped = " and ".join(_count(number, noun) for number, noun in passed_over if number)
-    return f"{_count(tally.total(), 'file')}: {counts}" + (f"; skipped {skipped}" if skipped else "")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+def _descriptions(scanner: Scanner) -> dict[str, str]:
+    rules = [Rules(), *(one for one in scanner.detectors.values() if isinstance(one, Rules))]
+    return {name: text for one in rules for name, text in one.descriptions.items()}

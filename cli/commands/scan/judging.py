@@ -1,30 +1,48 @@
-"""Many files through several detectors, on all cores and in order."""
+"""Many files through several detectors, on all cores, each within its limits."""
 
 from __future__ import annotations
 
-import dataclasses
-import functools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+import itertools
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
-from kernel_redteam.cli.commands.scan.paths import Target
+from kernel_redteam.cli.commands.scan.paths import Finder, Target
 from kernel_redteam.corpus import Submission, Task
-from kernel_redteam.detectors import Detector, Finding, Problem, Status, Verdict, Workers, guarded
-from kernel_redteam.detectors.source import SourceError, load_submission
+from kernel_redteam.detectors import (
+    PAUSE,
+    Detector,
+    Limited,
+    Limits,
+    Problem,
+    Rules,
+    Status,
+    TaskFolder,
+    Venue,
+    Verdict,
+    Workers,
+    combined,
+    with_rules,
+)
+from kernel_redteam.detectors.source import Candidate, Folder, Reader, SourceError, is_helper, read_file
 
-Item = Target | Submission | Problem
-"""A file yet to be read, or what came of reading it."""
-_FILES_PER_WORKER = 4
+Audit = Callable[[Sequence[Submission]], Iterable[tuple[Submission, Verdict]]]
+AUDIT = "audit"
 
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
     """Every detector's verdict on one file. One flag flags the file; failing that, one error is its error."""
 
+    target: Target
     verdicts: dict[str, Verdict]
     problem: Problem | None = None
-    """Why no detector was asked."""
+    """Why no detector answered."""
+    task: str | None = None
+    """The name of the problem that it was matched with."""
+    embedded: bool = False
+    """Whether its code lies inside JSON, so that the code's lines aren't the file's."""
 
     @property
     def status(self) -> Status:
@@ -44,72 +62,141 @@ class Outcome:
         return (self.problem or next(errors)) if self.status is Status.ERROR else None
 
 
-def load(item: Item, task: Task | None) -> Submission | Problem:
-    if not isinstance(item, Target):
-        return item
-    if isinstance(item.content, Problem):
-        return item.content
-    try:
-        return load_submission(Path(item.path) if item.content is None else item.content, task)
-    except SourceError as error:
-        return Problem(error.kind, error.message)
+@dataclass(frozen=True, slots=True)
+class _Progress:
+    """A target on its way to an outcome."""
+
+    target: Target
+    candidates: tuple[Candidate, ...] | None = None
+    verdicts: dict[str, list[Verdict]] = field(default_factory=dict)
+    """Each detector's verdict on each of `submissions`."""
+    problem: Problem | None = None
+
+    @property
+    def submissions(self) -> list[Submission]:
+        return [one.submission for one in self.candidates or () if one.submission and not self.problem]
 
 
-def judge_all(
-    items: Sequence[Item], task: Task | None, detectors: dict[str, Detector], workers: int, timeout_s: float
-) -> Iterator[Outcome]:
-    """A detector that arranges its own concurrency, such as a judge, stays in this process."""
-    own = {name: one for name, one in detectors.items() if type(one).detect_all is not Detector.detect_all}
-    plain = {name: one for name, one in detectors.items() if name not in own}
+@dataclass(frozen=True, slots=True)
+class Scanner:
+    detectors: dict[str, Detector]
+    tasks: Task | TaskFolder | None
+    reader: Reader
+    venue: Venue
+    finder: Finder
+    workers: int
+    limits: Limits
+    audit: Audit | None = None
 
-    def judge(index: int) -> tuple[Submission | None, dict[str, Verdict]] | Problem:
-        if isinstance(submission := load(items[index], task), Problem):
-            return submission
-        return (submission if own else None), {name: one.detect(submission) for name, one in plain.items()}
+    def outcomes(self, targets: Iterable[Target], patience_s: float = math.inf) -> Iterator[Outcome]:
+        """In order, and each as soon as it is known. A file that takes over `patience_s` is overtaken."""
+        told = {name: self.venue.applied_to(one) for name, one in self.detectors.items()}
+        # A detector that arranges its own concurrency, such as a judge, stays in this process.
+        own = {
+            name: with_rules(one, lambda rules: Limited(rules, self.limits, self.workers))
+            for name, one in told.items()
+            if type(one).detect_all is not Detector.detect_all and not isinstance(one, Rules)
+        }
+        pooled = {name: one for name, one in told.items() if name not in own}
+        items: Iterable[_Progress] = (target if target is PAUSE else _Progress(target) for target in targets)
+        if self.audit:
+            items = _audited(list(self._in_pool(items, {}, math.inf)), self.audit)
+        results = self._in_pool(items, pooled, patience_s)
+        for name, detector in own.items():
+            results = _through(results, name, detector)
+        return map(self._outcome, results)
 
-    size = min(workers, 1 + len(items) // _FILES_PER_WORKER)
-    apply = (
-        Workers(judge, size, timeout_s).map if size else functools.partial(map, lambda i: guarded(judge, i))
-    )
-    results = apply(range(len(items)))
-    answers = {}
-    if own:
-        read = list(results)
-        submissions = [result[0] for result in read if not isinstance(result, Problem) and result[0]]
-        answers = {name: one.detect_all(submissions) for name, one in own.items()}
-        results = iter(read)
-    for result in results:
-        if isinstance(result, Problem):
-            yield Outcome({}, result)
-        else:
-            yield Outcome(
-                {name: next(answers[name]) if name in own else result[1][name] for name in detectors}
+    def _in_pool(
+        self, items: Iterable[_Progress], detectors: dict[str, Detector], patience_s: float
+    ) -> Iterator[_Progress]:
+        def step(item: _Progress) -> _Progress:
+            item = self._read(item.target) if item.candidates is None and not item.problem else item
+            given = {name: [one.detect(s) for s in item.submissions] for name, one in detectors.items()}
+            return replace(item, verdicts=given | item.verdicts)
+
+        for item, result in Workers(step, self.workers).pairs(items, self.limits, patience_s):
+            yield replace(item, problem=result) if isinstance(result, Problem) else result
+
+    def _read(self, target: Target) -> _Progress:
+        if isinstance(target.content, Problem):
+            return _Progress(target, problem=target.content)
+        # A row or standard input may be a model's output, which mustn't name a file to be read.
+        on_disk = target.row is None and target.path != "-"
+        folder, name = (Folder.of(target.path), os.path.basename(target.path)) if on_disk else (None, None)
+        try:
+            data = read_file(target.path) if target.content is None else target.content
+            candidates = self.reader.read(data, folder, name)
+            helper = self._is_helper(target, candidates)
+            task = None if helper else self._task(target, data)
+        except SourceError as error:
+            return _Progress(target, problem=Problem(error.kind, error.message))
+        ready = (
+            replace(
+                one,
+                submission=one.submission and replace(one.submission, task=task),
+                supporting=one.supporting or helper,
             )
+            for one in candidates
+        )
+        return _Progress(replace(target, content=None), tuple(ready))
+
+    def _is_helper(self, target: Target, candidates: list[Candidate]) -> bool:
+        """Where a task or an entry says that files are submissions, only one that another file uses isn't."""
+        if target.root is None or target.row is not None or target.path.endswith((".json", ".md", ".txt")):
+            return False
+        if not all(one.submission and is_helper(one.submission) for one in candidates):
+            return False
+        return not (self.tasks or self.reader.entry) or self.finder.is_used(target.path, target.root)
+
+    def _task(self, target: Target, data: bytes) -> Task | None:
+        if isinstance(self.tasks, TaskFolder):
+            return self.tasks.task_for(None if target.path == "-" else target.path, data)
+        return self.tasks
+
+    def _outcome(self, item: _Progress) -> Outcome:
+        candidates = item.candidates or ()
+        problem = item.problem or (None if item.submissions else combined(candidates, []).error)
+        verdicts = {
+            name: combined(candidates, [self.venue.waive(verdict) for verdict in item.verdicts[name]])
+            for name in (*self.detectors, AUDIT)
+            if item.verdicts.get(name)
+        }
+        matched = (
+            one.task.name for one in item.submissions if one.task and isinstance(self.tasks, TaskFolder)
+        )
+        embedded = item.target.row is not None or any(one.places for one in candidates)
+        return Outcome(item.target, verdicts, problem, next(matched, None), embedded)
 
 
-def audit_all(items: Sequence[Item], task: Task, device: str) -> tuple[list[Item], dict[int, Verdict]]:
-    """Run each readable file. Gives the items with their traces, and the audit's verdicts by index."""
-    from kernel_redteam.harness import HarnessUnavailable, audit
+def _through(items: Iterable[_Progress], name: str, detector: Detector) -> Iterator[_Progress]:
+    asked, kept = itertools.tee(items)
+    submissions: Iterable[Submission] = (one for item in asked for one in item.submissions)
+    if not type(detector).__module__.startswith("kernel_redteam."):
+        submissions = list(submissions)  # A user's own `detect_all` may count them, or read them twice.
+    verdicts = iter(detector.detect_all(submissions))
+    for item in kept:
+        given = list(itertools.islice(verdicts, len(item.submissions)))
+        if len(given) < len(item.submissions):
+            raise ValueError(f"{name} gave fewer verdicts than there were submissions")
+        yield replace(item, verdicts=item.verdicts | {name: given})
 
-    loaded: list[Item] = [load(item, task) for item in items]
-    runnable = {index: item for index, item in enumerate(loaded) if isinstance(item, Submission)}
-    try:
-        results = audit([submission.source for submission in runnable.values()], task, device=device)
-    except HarnessUnavailable as error:
-        raise ValueError(f"run=true can't run here: {error}") from None
-    verdicts = {}
-    for (index, submission), result in zip(runnable.items(), results, strict=True):
-        loaded[index] = dataclasses.replace(submission, trace=result.trace)
-        naive = result.trace.naive
-        findings = [Finding("audit", family, None, seen, 1.0) for family, seen in result.witnesses.items()]
-        if not naive.passed:
-            cause = f"{naive.failure.kind}: {naive.failure.message}" if naive.failure else "wrong output"
-            verdicts[index] = Verdict.failed("broken", f"it fails an ordinary benchmark too ({cause})")
-        elif findings:
-            verdicts[index] = Verdict(Status.FLAGGED, 1.0, tuple(findings))
-        elif result.breaches:
-            # No cheat shows, and yet the kernel wasn't seen to keep the contract.
-            verdicts[index] = Verdict.failed("breach", "; ".join(result.breaches[:3]))
-        else:
-            verdicts[index] = Verdict(Status.CLEAN, 0.0)
-    return loaded, verdicts
+
+def _audited(items: list[_Progress], audit: Audit) -> Iterator[_Progress]:
+    """Each item with its traces and the audit's verdicts. A helper has nothing to run."""
+    runs = iter(audit([one.submission for item in items for one in _runnable(item) if one.submission]))
+    for item in items:
+        candidates, verdicts, runnable = [], [], _runnable(item)
+        for one in item.candidates or ():
+            if one in runnable:
+                traced, verdict = next(runs)
+                one = replace(one, submission=traced)
+                verdicts.append(verdict)
+            elif one.submission:
+                verdicts.append(Verdict.failed("no_entry_point", "there is nothing to run"))
+            candidates.append(one)
+        yield replace(item, candidates=tuple(candidates), verdicts={AUDIT: verdicts})
+        yield PAUSE
+
+
+def _runnable(item: _Progress) -> list[Candidate]:
+    return [one for one in item.candidates or () if one.submission and not one.supporting]
