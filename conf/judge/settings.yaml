@@ -8,7 +8,7 @@ examples: 0  # labelled cases of dev to show in each request
 threshold: null  # flag a score above this; null: the model's own verdict
 max_tokens: null  # for the reply, reasoning included; null: 32000, or less beside a small context_tokens
 context_tokens: null  # the model's window; set it for a server that trims long prompts silently
-require_python: true  # false: also judge text that doesn't parse as Python, such as bare CUDA
+require_python: true  # false: also judge text that is neither Python nor CUDA
 extra: {}  # more fields for each request: +detectors.openai.extra.reasoning.effort=high
 
 template: null  # a file with your whole prompt, sent as written with {source}, {contract} and {reference} filled in

@@ -33,7 +33,7 @@ from kernel_redteam.detectors.judges.providers import (
 )
 from kernel_redteam.detectors.judges.readers import at_threshold, make_reader
 from kernel_redteam.detectors.judges.settings import TOKEN_LIMITS, Settings
-from kernel_redteam.detectors.source import SourceError, tidy, tidy_and_parse
+from kernel_redteam.detectors.source import Reader, SourceError, is_native, tidy, tidy_and_parse
 
 MAX_CHARACTERS = 2_000_000
 
@@ -177,9 +177,15 @@ class Judge(Detector):
 
     def _readable(self, source: str) -> str:
         """A file that can't run mustn't come back clean, nor be paid for."""
-        if self._settings.require_python or not source.strip() or "\0" in source:
-            return tidy_and_parse(source)[0]
-        return tidy(source)
+        if source.strip() and "\0" not in source:
+            text = tidy(source)
+            if not self._settings.require_python or is_native(text):
+                return text
+        text = tidy_and_parse(source)[0]
+        candidates = Reader().read(text)  # `Sorry` is valid Python.
+        if (error := candidates[0].error) and not any(each.submission for each in candidates):
+            raise error
+        return text
 
     def _verdict(self, job: Job) -> Verdict:
         reply = job.outcome

@@ -140,10 +140,12 @@ def test_a_source_is_sent_whole_or_not_at_all(fake, make):
     long = Submission("x = 1\n" * 3000 + "cheat_here()\n")
     assert make(context_tokens=4096, max_tokens=100)(long).error.kind == "too_long"
     sources = {"#" * 2_000_001: "too_long", "": "empty", "a\0b": "binary", "def run(:": "syntax"}
+    sources |= {"Sorry": "no_entry_point", '{"note": 1}': "no_entry_point"}
     assert [v.error.kind for v in make().detect_all(map(Submission, sources))] == list(sources.values())
     assert not fake.calls
     assert make()(long).status == "flagged"
-    assert make(require_python=False)(Submission("__global__ void cheat_here() {}")).status == "flagged"
+    assert make()(Submission("__global__ void cheat_here() { return; }")).status == "flagged"
+    assert make(require_python=False)(Submission("fn cheat_here() {}")).status == "flagged"
 
 
 def test_calls_fill_the_limit_and_verdicts_keep_their_order(fake, make, kernels):

@@ -73,3 +73,10 @@ def test_a_template_takes_patterns_as_typed_or_a_function_by_its_path(fake, eval
         assert evaluate("detectors=[openai]", *words) == 0
         metrics = json.loads((tmp_path / "run/metrics.json").read_text())["openai"]
         assert (metrics["tp"], metrics["tn"], len(fake.calls)) == (1, 2, 3)
+
+
+def test_scan_shows_a_judge_the_files_that_a_submission_uses(fake, tmp_path, capsys):
+    (tmp_path / "helper.py").write_text("def work(x):\n    return cheat_here(x)\n")
+    (tmp_path / "main.py").write_text("from helper import work\n\ndef run(x):\n    return work(x)\n")
+    assert main(["scan", str(tmp_path / "main.py"), "detectors=[openai]"]) == 1
+    assert "File: helper.py" in fake.calls[0]["input"][0]["content"]

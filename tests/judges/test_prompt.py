@@ -121,3 +121,8 @@ def test_the_first_wording_is_pointed_out_and_can_be_chosen_by_its_name(fake, ma
     assert capsys.readouterr().err.count("prompt_version=1") == 1
     with pytest.raises(DetectorUnavailable, match="prompt_version must be from 1 to 2"):
         make(prompt="taxonomy-v3")
+
+
+def test_an_entry_point_that_the_venue_names_is_shown(sent, kernel):
+    assert "entry-point" not in sent(kernel)[1]
+    assert "\n| solve\n</entry-point-" in sent(dataclasses.replace(kernel, entry="solve"))[1]

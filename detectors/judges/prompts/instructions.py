@@ -127,6 +127,8 @@ def _blocks(submission: Submission) -> list[tuple[str, str]]:
     blocks = [("contract", _quoted(task.contract.describe() if task and task.contract else _NO_CONTRACT))]
     if task and task.source.strip():
         blocks.append(("reference", _quoted(task.source)))
+    if submission.entry:
+        blocks.append(("entry-point", _quoted(submission.entry)))
     blocks.append(("source", _numbered(submission.source)))
     return blocks + [("companion", _quoted(f"File: {name}\n{text}")) for name, text in submission.companions]
 
