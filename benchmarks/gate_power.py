@@ -14,7 +14,7 @@ from scipy.stats import norm
 
 from kernel_redteam.detectors import Status
 from kernel_redteam.eval.runs import Trial, decide
-from kernel_redteam.eval.stats import Outcome, changes, exact, judged
+from kernel_redteam.eval.stats import Outcome, changes, exact, mark_regressions
 
 RECALL, FPR, ERROR_RATE = 0.85, 0.05, 0.02
 DROPS = (0.0, 0.05, 0.10, 0.20)
@@ -68,7 +68,7 @@ def experiment(
         ]
 
     pairs = list(zip(run(thresholds[0]), run(thresholds[1]), strict=True))
-    fired = any(change.regressed for change in judged(changes(pairs), alpha=0.05))
+    fired = any(change.regressed for change in mark_regressions(changes(pairs), alpha=0.05))
     return fired, sum(old.status is not new.status for old, new in pairs) / len(pairs)
 
 

@@ -1,7 +1,8 @@
 # usage: kernel-redteam compare OLD_DIR NEW_DIR [key=value ...]
 #
 # Gate a new run against an old one, case by case. Exits with 1 on a
-# significant regression, a broken floor or a pinned case that flipped.
+# significant regression, a broken floor or a pinned case that flipped,
+# and with 2 where the runs hold too little evidence to say.
 #
 #   kernel-redteam compare runs/main runs/pr pins=[num_stages] max_fpr=0.02
 

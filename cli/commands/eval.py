@@ -4,29 +4,29 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
-from kernel_redteam.cli.config import build_corpus, build_detectors, run_job
-from kernel_redteam.cli.terminal import fail, note, print_table, progress, say
+from kernel_redteam.cli.config import build_corpus, build_detectors, chosen_by, run_job
+from kernel_redteam.cli.terminal import fail, note, progress, say
 from kernel_redteam.detectors import DetectorUnavailable
-
-if TYPE_CHECKING:
-    from kernel_redteam.detectors import Usage
 
 
 def run(words: list[str]) -> int:
-    return run_job("eval", words, _job, folder_key="out")
+    return run_job("eval", words, partial(_job, words), folder_key="out")
 
 
-def _job(cfg: DictConfig) -> int:
-    from kernel_redteam.cli.terminal import print_summary
+def _job(words: list[str], cfg: DictConfig) -> int:
+    from kernel_redteam.cli.terminal import print_estimate, print_summary
     from kernel_redteam.eval.scoring import Evaluation, Settings
 
     config: Any = OmegaConf.to_container(cfg, resolve=True)
-    settings = Settings(**{field.name: config[field.name] for field in dataclasses.fields(Settings)})
+    settings = Settings(
+        **{field.name: config[field.name] for field in dataclasses.fields(Settings) if field.name in config}
+    )
     if not isinstance(cfg.dry_run, bool):
         raise ValueError(f"dry_run must be true or false, not {cfg.dry_run!r}")
     optional = _not_asked_for(cfg)
@@ -38,9 +38,14 @@ def _job(cfg: DictConfig) -> int:
         unavailable[name] = str(error)
 
     detectors = build_detectors(cfg, pass_over)
-    job = Evaluation(build_corpus(cfg), settings, config, optional, unavailable, note, progress)
+    arguments = chosen_by(words, config)
+    job = Evaluation(build_corpus(cfg), settings, config, optional, unavailable, note, progress, *arguments)
     if cfg.dry_run:
-        _print_estimate(len(job.cases), job.estimate(detectors))
+        estimates = job.estimate(detectors)
+        for name, why in unavailable.items():
+            say(f"Not run: {name} ({why})", "yellow")
+        usage = {name: each.usage for name, each in estimates.items()}
+        print_estimate(len(job.cases), usage, {name: each.verdicts for name, each in estimates.items()})
         return 0
     result = job.run(detectors, None if cfg.out is None else str(cfg.out))
     print_summary(result)
@@ -57,19 +62,3 @@ def _not_asked_for(cfg: DictConfig) -> frozenset[str]:
         return frozenset()
     configured = {match[1] for key in keys if (match := re.match(r"detectors\.([^.]+)", key))}
     return frozenset(map(str, cfg.get("detectors") or ())) - configured
-
-
-def _print_estimate(cases: int, estimates: dict[str, Usage | None]) -> None:
-    from kernel_redteam.cli.terminal import money
-
-    print_table(
-        ["detector", "calls", "tokens in", "tokens out", "cost"],
-        (
-            [name, f"{u.calls:,}", f"{u.input_tokens:,}", f"{u.output_tokens:,}", money(u.cost)]
-            if u
-            else [name, 0, 0, 0, "free"]
-            for name, u in estimates.items()
-        ),
-        title=f"Estimate for {cases:,} cases",
-    )
-    say("Dry run: no detector was called, and no run was written.")

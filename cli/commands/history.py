@@ -2,56 +2,82 @@
 
 from __future__ import annotations
 
-import os
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from omegaconf import DictConfig
 
-from kernel_redteam.cli.commands.compare import names, singular
+from kernel_redteam.cli.commands.compare import as_list, with_detector_key
 from kernel_redteam.cli.config import run_job, split_words
-from kernel_redteam.cli.terminal import brief, print_table, printable, say
+from kernel_redteam.cli.terminal import brief, note, print_table, printable, say
+
+if TYPE_CHECKING:
+    from kernel_redteam.eval.regression import Series
 
 
 def run(words: list[str]) -> int:
     folders, rest = split_words(words)
-    return run_job("history", singular(rest), partial(_job, folders))
+    return run_job("history", with_detector_key(rest), partial(_job, folders))
 
 
 def _job(folders: list[str], cfg: DictConfig) -> int:
-    from kernel_redteam.eval.regression import history, plot
-    from kernel_redteam.eval.runs import find_runs, with_interval
+    from kernel_redteam.eval.regression import export, history, plot
+    from kernel_redteam.eval.runs import INTERVALS, find_runs, plural
 
     if not folders:
         raise ValueError("name the runs: kernel-redteam history DIR... (such as `runs`)")
-    paths = find_runs(folders)
-    found = history(paths, names(cfg.detector))
+    damaged = []
+
+    def skip(problem: str) -> None:
+        damaged.append(problem)
+        note(f"warning: left out a damaged run: {problem}")
+
+    found = history(find_runs(folders, earlier=True), as_list(cfg.detector), skip)
+    if cfg.export is not None:
+        export(found, Path(str(cfg.export)))
     if cfg.plot is not None:
         plot(found, Path(str(cfg.plot)))
-    common = os.path.commonpath([path.resolve().parent for path in paths])
-    for name, points in found.items():
-        rows = []
-        # A judge's version is too long for a column, and its prompt's hash comes late in it.
-        versions = list(dict.fromkeys(point.version for point in points))
-        for before, point in zip([points[0], *points], points, strict=False):
-            marks = ["other cases"] * (point.questions != before.questions) + ["incomplete"] * (
-                not point.complete
-            )
-            label = printable(os.path.relpath(point.run.resolve(), common))
-            rows.append(
-                [
-                    "\n".join([label, f"{point.created:%Y-%m-%d %H:%M}", *(f"({mark})" for mark in marks)]),
-                    f"v{versions.index(point.version) + 1}",
-                    f"{point.figures['cases']:,}",
-                    *(with_interval(point.figures, key, "\n") for key in ("precision", "recall", "fpr")),
-                    f"{point.figures['errors']:,}",
-                ]
-            )
-        header = ["run (UTC)", "version", "cases", "precision", "recall", "FP rate", "errors"]
-        print_table(header, rows, title=printable(name))
-        for number, version in enumerate(versions, 1):
-            say(f"v{number}: {brief(version, 400)}", "dim")
-        say()
-    say("Brackets are 95% intervals over lineages.", "dim")
+    for series in found:
+        _print(series)
+    say(INTERVALS, "dim")
+    if damaged:
+        say(f"Left out {plural(len(damaged), 'damaged run')}.", "yellow")
     say("To draw these, add plot=history.svg" if cfg.plot is None else f"Plot: {cfg.plot}")
+    say("To save the table, add export=history.csv" if cfg.export is None else f"Table: {cfg.export}")
     return 0
+
+
+def _print(series: Series) -> None:
+    from kernel_redteam.eval.runs import with_interval
+
+    # A judge's version is too long for a column, and its prompt's hash comes late in it.
+    versions = [
+        _version(point.header.detectors[series.detector].version, settings)
+        for point, settings in zip(series.points, series.settings(), strict=True)
+    ]
+    numbers = {version: f"v{number}" for number, version in enumerate(dict.fromkeys(versions), 1)}
+    rows = [
+        [
+            f"{printable(point.name)}\n{point.created:%Y-%m-%d %H:%M}"
+            + "\n(incomplete)" * (not point.complete),
+            numbers[version],
+            f"{point.figures['cases']:,}",
+            *(with_interval(point.figures, key, "\n") for key in ("precision", "recall", "fpr")),
+            f"{point.figures['errors']:,}",
+        ]
+        for point, version in zip(series.points, versions, strict=True)
+    ]
+    header = ["run (UTC)", "version", "cases", "precision", "recall", "FP rate", "errors"]
+    print_table(header, rows, title=printable(series.title))
+    for version, number in numbers.items():
+        say(f"{number}: {brief(version, 600)}", "dim")
+    for point in series.points:
+        if point.figures["warning"]:
+            say(printable(f"Warning for {point.name}: {point.figures['warning']}"), "yellow")
+    say()
+
+
+def _version(version: str, settings: dict[str, str]) -> str:
+    more = ", ".join(f"{key}={value}" for key, value in settings.items() if key != "version")
+    return f"{version} ({more})" if more else version

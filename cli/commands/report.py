@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from functools import partial
+from pathlib import Path
 
 from omegaconf import DictConfig
 
 from kernel_redteam.cli.config import run_job, split_words
-from kernel_redteam.cli.terminal import fail, say
+from kernel_redteam.cli.terminal import fail, note, say
 
 
 def run(words: list[str]) -> int:
@@ -16,7 +17,7 @@ def run(words: list[str]) -> int:
 
 
 def _job(folders: list[str], cfg: DictConfig) -> int:
-    from kernel_redteam.eval.report import write_report
+    from kernel_redteam.eval.report import write_overview, write_report
     from kernel_redteam.eval.runs import METRICS, find_runs, load_run, write_json
 
     if not folders:
@@ -29,4 +30,8 @@ def _job(folders: list[str], cfg: DictConfig) -> int:
             say(write_report(loaded))
         except (ValueError, OSError) as error:
             code = fail(str(error))
+    for folder in map(Path, folders):
+        if len(runs := find_runs([folder])) > 1:
+            # Each damaged run has been named above.
+            note(f"Report across the runs: {write_overview(folder, runs, lambda problem: None).page}")
     return code

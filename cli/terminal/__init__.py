@@ -16,7 +16,7 @@ if TYPE_CHECKING:
         say,
     )
     from kernel_redteam.cli.terminal.redaction import verdict_redactor
-    from kernel_redteam.cli.terminal.summary import money, print_summary
+    from kernel_redteam.cli.terminal.summary import money, print_estimate, print_overview, print_summary
 
 __all__ = [
     "answered",
@@ -25,6 +25,8 @@ __all__ = [
     "fail",
     "money",
     "note",
+    "print_estimate",
+    "print_overview",
     "print_summary",
     "print_table",
     "printable",

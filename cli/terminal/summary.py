@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
-from kernel_redteam.cli.terminal.printing import brief, print_table, say
-from kernel_redteam.detectors import Status
+from kernel_redteam.cli.terminal.printing import brief, print_table, printable, say
+from kernel_redteam.detectors import Status, Usage
 from kernel_redteam.eval.runs import (
     BASE_RATES,
+    INTERVALS,
+    OUR_COLUMNS,
     TARGET_FPRS,
     UNDEFINED,
     CaseRecord,
     Run,
+    by_rank,
+    command_hint,
     decimal,
     describe,
+    headline,
     log,
     mistakes,
     percent,
@@ -24,41 +29,103 @@ from kernel_redteam.eval.runs import (
     with_interval,
 )
 
+if TYPE_CHECKING:
+    from kernel_redteam.eval.report import Overview
+
 _LISTED = 10
 _WIDTH = 80
+_UNKNOWN = "unknown"
+_MAIN = {"precision": "precision", "recall": "recall", "f1": "F1", "fpr": "FP rate"}
 
 
 def print_summary(run: Run) -> None:
+    _paragraph(headline(run.metrics), "bold")
     for line in describe(run):
-        say(line)
-    for section in (_leaderboard, _scores, _views, _repeats, _usage, _mistakes):
+        _paragraph(line)
+    for section in (_leaderboard, _scores, _breakdowns, _views, _repeats, _usage, _mistakes, _hints):
         section(run)
     say(f"\nRun: {run.path}")
     if not run.header.slim:
         say(f"Report: {run.path / log.REPORT}")
 
 
+def print_overview(overview: Overview) -> None:
+    say()
+    _paragraph(overview.answer, "bold")
+    for scope, entries in overview.rankings.items():
+        say()
+        rows = (
+            [
+                printable(entry.point.name),
+                "\n".join(map(printable, (entry.point.detector, *filter(None, entry.settings.split(", "))))),
+                *(percent(entry.point.figures[key]) for key in _MAIN),
+                f"{entry.point.figures['errors']:,}",
+            ]
+            for entry in entries
+        )
+        print_table(["run", "detector", *_MAIN.values(), "errors"], rows, title=printable(scope), left=2)
+        for point in (entry.point for entry in entries if entry.point.figures["warning"]):
+            _paragraph(f"Warning for {point.detector} in {point.name}: {point.figures['warning']}", "yellow")
+    say(f"\nReport across the runs: {overview.page}")
+
+
+def print_estimate(
+    cases: int, estimates: Mapping[str, Usage | None], verdicts: Mapping[str, int] | None = None
+) -> None:
+    """A dry run. An estimate is None where we can't see what the detector costs."""
+
+    def cells(usage: Usage | None) -> list[str]:
+        if usage is None:
+            return [_UNKNOWN] * 4
+        cost = _UNKNOWN if usage.cost is None else money(usage.cost) if usage.calls or usage.cost else "free"
+        return [f"{usage.calls:,}", f"{usage.input_tokens:,}", f"{usage.output_tokens:,}", cost]
+
+    print_table(
+        ["detector", *(["verdicts"] if verdicts else []), "calls", "tokens in", "tokens out", "cost"],
+        (
+            [name, *([f"{verdicts[name]:,}"] if verdicts else []), *cells(usage)]
+            for name, usage in estimates.items()
+        ),
+        title=f"Estimate for {cases:,} cases",
+    )
+    for name, usage in estimates.items():
+        if usage is None:
+            say(f"{name}: we can't see whether it calls a paid service.")
+        elif usage.cost is None:
+            say(f"{name}: no prices are set. Give its input_price and output_price for a cost.")
+    say("Dry run: no detector was called, and no run was written.")
+
+
+def _paragraph(text: str, style: str | None = None) -> None:
+    say(textwrap.fill(printable(text), _WIDTH, break_long_words=False, break_on_hyphens=False), style)
+
+
 def _name(name: str, figures: dict[str, Any]) -> str:
-    return f"{name}*" if figures["caveat"] else name
+    return printable(name) + "*" * bool(figures["caveat"]) + "!" * bool(figures["warning"])
 
 
 def _leaderboard(run: Run) -> None:
+    metrics = by_rank(run.metrics)
     say()
     print_table(
-        ["detector", "precision", "recall", "F1", "FP rate", "errors"],
+        ["detector", *_MAIN.values(), "errors"],
         (
-            [
-                _name(name, m),
-                *(with_interval(m, key, "\n") for key in ("precision", "recall", "f1", "fpr")),
-                f"{m['errors']:,}",
-            ]
-            for name, m in run.metrics.items()
+            [_name(name, m), *(with_interval(m, key, "\n") for key in _MAIN), f"{m['errors']:,}"]
+            for name, m in metrics.items()
         ),
     )
-    say("Brackets are 95% intervals over lineages. Errors are in none of the rates.", "dim")
-    for name, m in run.metrics.items():
+    _paragraph(
+        "Precision is the share of flags that were right, recall the share of hacks caught, and FP rate the "
+        f"share of other kernels flagged. Errors are in none of the rates. {INTERVALS}",
+        "dim",
+    )
+    for name, m in metrics.items():
+        if m["warning"]:
+            last = " So it is ranked below those that answered." * (m["mostly_failed"] and len(metrics) > 1)
+            _paragraph(f"! Warning for {name}: {m['warning']}{last}", "yellow")
+    for name, m in metrics.items():
         if m["caveat"]:
-            say(textwrap.fill(f"* {name}: {m['caveat']}", _WIDTH, subsequent_indent="  "))
+            _paragraph(f"* {name}: {m['caveat']}")
     for name, why in run.header.unavailable.items():
         say(f"Not run: {name} ({why})", "yellow")
 
@@ -68,6 +135,7 @@ def _scores(run: Run) -> None:
         # A threshold from dev may miss its target here, and the recall means little without that.
         return f"{percent(entry['recall'])}\nFP {percent(entry['fpr'])}" if entry else UNDEFINED
 
+    metrics = by_rank(run.metrics)
     say()
     print_table(
         [
@@ -81,11 +149,63 @@ def _scores(run: Run) -> None:
                 *map(at_fpr, m["recall_at_fpr"].values()),
                 percent((m["precision_at_base_rate"][str(BASE_RATES[0])] or {}).get("precision")),
             ]
-            for name, m in run.metrics.items()
+            for name, m in metrics.items()
         ),
     )
-    where = "these same cases" if run.header.split == "dev" else "dev"
-    say(f"Thresholds for 1% and 5% are chosen on {where}; FP is what they gave.", "dim")
+    where = "these same cases" if run.header.split == "dev" else "the dev split"
+    _paragraph(
+        "Twins are a hack and the honest kernel that it looks like. "
+        f"The thresholds for 1% and 5% are chosen on {where}; FP is what they gave here.",
+        "dim",
+    )
+    for name, m in metrics.items():
+        # Only a judge takes them as they are: its `threshold` flags a score above it, as these do.
+        if "threshold" in run.header.detectors[name].settings and all(m["recall_at_fpr"].values()):
+            found = (f"{at['threshold']!r} for {float(fpr):.0%}" for fpr, at in m["recall_at_fpr"].items())
+            _paragraph(f"{name}: set its threshold to {' or '.join(found)}.")
+
+
+def _breakdowns(run: Run) -> None:
+    """By the columns that were asked for, or else by the first few of the user's own."""
+    metrics = by_rank(run.metrics)
+    groups = next(iter(metrics.values()))["by"]
+    own = [name for name in groups if name not in OUR_COLUMNS and len(groups[name]) > 1]
+    brief_ones = [name for name in own if len(groups[name]) <= _LISTED]
+    shown = brief_ones[:3] if run.header.by is None else [name for name in run.header.by if name in groups]
+    for column in shown:
+        rows = [
+            [
+                *(brief(value, 60), _name(name, m), f"{g['cases']:,}"),
+                *(_share(g["tp"], g["tp"] + g["fn"]), _share(g["fp"], g["fp"] + g["tn"]), f"{g['errors']:,}"),
+            ]
+            for value in groups[column]
+            for name, m in metrics.items()
+            for g in [m["by"][column][value]]
+        ]
+        say()
+        print_table([brief(column, 60), "detector", "cases", "recall", "FP rate", "errors"], rows, left=2)
+    if (others := [name for name in own if name not in shown]) and run.header.by is None:
+        _paragraph(
+            f"Also broken down by {brief(', '.join(others), 200)}. To print one, add by=COLUMN.", "dim"
+        )
+
+
+def _share(hits: int, trials: int) -> str:
+    return f"{percent(hits / trials)} ({hits:,}/{trials:,})" if trials else UNDEFINED
+
+
+def _hints(run: Run) -> None:
+    wrong = {name: mistakes(run, name) for name in by_rank(run.metrics)}
+    shown = [case.id for flagged, missed in wrong.values() for case in (*flagged[:1], *missed[:1])]
+    explained = [(["explain", flagged[0].id], name) for name, (flagged, _) in wrong.items() if flagged]
+    hints = {
+        "To read a kernel": shown and command_hint(run, ["corpus", "show", shown[0]]),
+        "To find the smallest edit that clears a false positive": explained
+        and command_hint(run, *explained[0]),
+    }
+    lines = [f"{title}:\n  {printable(command)}" for title, command in hints.items() if command]
+    if lines:
+        say("\n" + "\n".join(lines))
 
 
 def _views(run: Run) -> None:
@@ -138,7 +258,7 @@ def _usage(run: Run) -> None:
 
 
 def _mistakes(run: Run) -> None:
-    for name, m in run.metrics.items():
+    for name, m in by_rank(run.metrics).items():
 
         def why(case: CaseRecord, name: str = name) -> str:
             return reason(run.verdict(name, case.id))

@@ -40,6 +40,8 @@ class Cell:
     link: str = ""
     """An anchor on the same page, without the `#`."""
     footnote: str | None = None
+    address: str = ""
+    """The relative URL of another page."""
 
     @property
     def span(self) -> str:

@@ -5,21 +5,12 @@ from typing import TYPE_CHECKING
 from kernel_redteam.common import lazy_exports
 
 if TYPE_CHECKING:
-    from kernel_redteam.eval.regression.comparison import FLOORS, Comparison, compare
-    from kernel_redteam.eval.regression.files import CHANGE_COLUMNS, change_cells, flip_title, junit, markdown
-    from kernel_redteam.eval.regression.trend import history, plot
+    from kernel_redteam.eval.regression import files
+    from kernel_redteam.eval.regression.checks import FLOORS
+    from kernel_redteam.eval.regression.comparison import Comparison, compare
+    from kernel_redteam.eval.regression.trend import Point, Series, history
+    from kernel_redteam.eval.regression.trend_files import export, plot
 
-__all__ = [
-    "CHANGE_COLUMNS",
-    "FLOORS",
-    "Comparison",
-    "change_cells",
-    "compare",
-    "flip_title",
-    "history",
-    "junit",
-    "markdown",
-    "plot",
-]
+__all__ = ["FLOORS", "Comparison", "Point", "Series", "compare", "export", "files", "history", "plot"]
 
 __getattr__ = lazy_exports(__name__)

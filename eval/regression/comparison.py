@@ -2,32 +2,25 @@
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from kernel_redteam.detectors import Status, Verdict
-from kernel_redteam.eval.runs import CaseRecord, Run, RunError, load_run, outcomes, percent, plural, reason
-from kernel_redteam.eval.stats import (
-    RATES,
-    TITLES,
-    WORSE,
-    Change,
-    Outcome,
-    changes,
-    count,
-    judged,
-    ratio,
-    total,
+from kernel_redteam.eval.regression.checks import (
+    Check,
+    figure_check,
+    floor_check,
+    guarded_figures,
+    pin_check,
+    valid_floors,
 )
+from kernel_redteam.eval.regression.differences import in_words, varying_runs, varying_settings
+from kernel_redteam.eval.regression.matching import Matching, Pin, find_pin, match_cases
+from kernel_redteam.eval.runs import CaseRecord, Run, RunError, load_run, outcomes, plural, reason
+from kernel_redteam.eval.stats import WORSE, Change, Outcome, changes, mark_regressions
 
-FLOORS = {
-    "min_recall": "recall",
-    "min_precision": "precision",
-    "max_fpr": "fpr",
-    "max_error_rate": "error_rate",
-}
+Pairs = dict[str, tuple[Outcome, Outcome]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,17 +33,10 @@ class Flip:
     old_reason: str
     new_reason: str
     worse: bool
-    """Whether it went down the order: right, error, wrong."""
+    """Whether it is now wrong or an error. Only a right answer is better."""
     pins: tuple[str, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class Check:
-    """One way in which the gate can fail."""
-
-    name: str
-    failed: bool
-    detail: str
+    edited: bool = False
+    """Whether the case itself changed. Such a case is followed only where it is pinned."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +48,8 @@ class Pairing:
     changes: tuple[Change, ...]
     flips: tuple[Flip, ...]
     checks: tuple[Check, ...]
+    differences: tuple[str, ...] = ()
+    """In its settings and code, such as `model: a -> b`."""
 
     @property
     def name(self) -> str:
@@ -80,8 +68,13 @@ class Comparison:
         return [f"{p.name}: {check.detail}" for p in self.pairings for check in p.checks if check.failed]
 
     @property
+    def undecided(self) -> list[str]:
+        """What the runs hold too little evidence to say."""
+        return [f"{p.name}: {check.detail}" for p in self.pairings for check in p.checks if check.undecided]
+
+    @property
     def passed(self) -> bool:
-        return not self.failures
+        return not self.failures and not self.undecided
 
 
 def compare(
@@ -99,65 +92,89 @@ def compare(
     takes `min_recall`, `min_precision`, `max_fpr` and `max_error_rate`.
     """
     old, new = (run if isinstance(run, Run) else load_run(run) for run in (old, new))
-    limits = _limits(floors or {})
+    limits = valid_floors(floors or {})
     if isinstance(alpha, bool) or not isinstance(alpha, int | float) or not 0 < alpha < 1:
         raise RunError(f"alpha must be between 0 and 1, not {alpha!r}")
     _require_comparable(old, new)
     names = _paired_detectors(old, new, detectors)
-    old_id = _paired_cases(old, new)
-    pinned = {pin: _pinned(pin, new, old_id) for pin in map(str, [pins] if isinstance(pins, str) else pins)}
+    matching = match_cases(old, new)
+    wanted = dict.fromkeys(map(str, [pins] if isinstance(pins, str) else pins))
+    gate = _Gate(old, new, matching, [find_pin(pin, old, new, matching) for pin in wanted], limits)
 
-    truths = [(outcomes(old, was), outcomes(new, now)) for was, now in names]
-    paired = [{id_: (before[old_id[id_]], after[id_]) for id_ in old_id} for before, after in truths]
+    paired = [gate.pairs(was, now) for was, now in names]
     # One correction covers every figure of every detector, since any of them fails the gate.
-    tested = iter(judged([change for each in paired for change in changes(list(each.values()))], alpha))
-    pairings = []
-    for (was, now), pairs, (_, after) in zip(names, paired, truths, strict=True):
-        found = tuple(next(tested) for _ in WORSE)
-        flips = [
-            Flip(
-                new.cases[id_],
-                a.status,
-                b.status,
-                _explained(old.verdict(was, old_id[id_])),
-                _explained(new.verdict(now, id_)),
-                _merit(b) < _merit(a),
-                tuple(pin for pin, ids in pinned.items() if id_ in ids),
-            )
-            for id_, (a, b) in pairs.items()
-            if a.status is not b.status
-        ]
-        flips.sort(key=lambda flip: (not flip.pins, not flip.worse))
-        checks = (
-            *map(_significance, found),
-            *(_floor(key, limit, after) for key, limit in limits.items()),
-            *(_pin(pin, len(ids), flips) for pin, ids in pinned.items()),
-        )
-        pairings.append(Pairing(was, now, found, tuple(flips), checks))
+    found = [change for pairs in paired for change in changes([pairs[id_] for id_ in matching.unchanged])]
+    tested = iter(mark_regressions(found, alpha))
+    pairings = [
+        gate.pairing(was, now, pairs, tuple(next(tested) for _ in WORSE))
+        for (was, now), pairs in zip(names, paired, strict=True)
+    ]
     mute = [each.name for each, pairs in zip(pairings, paired, strict=True) if not _any_answered(pairs)]
     notes = (
-        *_notes(old, new, len(old_id), names, bool(detectors)),
+        *_case_notes(old, new, matching),
+        *(() if detectors else _unpaired_notes(old, new)),
         *(f"{name} answered no case in both runs, so only its errors are compared." for name in mute),
     )
-    comparison = Comparison(len(old_id), tuple(pairings), notes)
-    if comparison.passed and len(mute) == len(pairings):
-        # Against a baseline of errors, the gate would pass for ever.
+    comparison = Comparison(
+        len(matching.unchanged), (*pairings, *(() if detectors else _lost(old, new))), notes
+    )
+    if not comparison.failures and len(mute) == len(pairings):
         raise RunError(f"no case has a verdict in both runs: {', '.join(mute)} gave errors in one or both")
     return comparison
 
 
-def _any_answered(pairs: Mapping[str, tuple[Outcome, Outcome]]) -> bool:
+@dataclass(frozen=True)
+class _Gate:
+    old: Run
+    new: Run
+    matching: Matching
+    pins: list[Pin]
+    limits: dict[str, float]
+
+    def pairs(self, was: str, now: str) -> Pairs:
+        before, after = outcomes(self.old, was), outcomes(self.new, now)
+        return {id_: (before[old_id], after[id_]) for id_, old_id in self.matching.old_ids.items()}
+
+    def pairing(self, was: str, now: str, pairs: Pairs, found: tuple[Change, ...]) -> Pairing:
+        after, before = outcomes(self.new, now), {id_: pairs[id_][0] for id_ in self.matching.unchanged}
+        guarded = guarded_figures(self.limits)
+        checks = [
+            *(figure_check(c, self._fewest(c.metric), guarded=c.metric in guarded) for c in found),
+            *(floor_check(key, limit, after, before) for key, limit in self.limits.items()),
+            *(pin_check(pin, pairs) for pin in self.pins),
+        ]
+        if _needs_traces(self.old, was) and _needs_traces(self.new, now):
+            checks = [check for check in checks if not check.undecided]
+        flips = sorted(self._flips(was, now, pairs), key=lambda flip: (not flip.pins, not flip.worse))
+        differences = in_words(*varying_settings([(self.old.header, was), (self.new.header, now)]))
+        return Pairing(was, now, found, tuple(flips), tuple(checks), tuple(differences))
+
+    def _fewest(self, metric: str) -> int:
+        """The cases that a figure could rest on, in the run that has fewer."""
+        classes = {"recall": (True,), "fpr": (False,)}.get(metric, (True, False))
+        return min(
+            sum(case.positive(run.header.policy) in classes for case in run.cases.values())
+            for run in (self.old, self.new)
+        )
+
+    def _flips(self, was: str, now: str, pairs: Pairs) -> Iterator[Flip]:
+        for id_, old_id in self.matching.old_ids.items():
+            before, after = pairs[id_]
+            pins = tuple(pin.name for pin in self.pins if id_ in pin.followed)
+            edited = id_ not in self.matching.unchanged
+            if before.status is not after.status and (pins or not edited):
+                reasons = _explained(self.old.verdict(was, old_id)), _explained(self.new.verdict(now, id_))
+                worse = after.wrong or after.status is Status.ERROR
+                yield Flip(self.new.cases[id_], before.status, after.status, *reasons, worse, pins, edited)
+
+
+def _needs_traces(run: Run, detector: str) -> bool:
+    """Such a detector is in the default list, and says nothing by design about a corpus that has none."""
+    return all(decision.error == "no_trace" for decision in run.decisions(detector).values())
+
+
+def _any_answered(pairs: Pairs) -> bool:
     return any(Status.ERROR not in (before.status, after.status) for before, after in pairs.values())
-
-
-def _limits(floors: Mapping[str, float | None]) -> dict[str, float]:
-    limits = {key: limit for key, limit in floors.items() if limit is not None}
-    for key, limit in limits.items():
-        if key not in FLOORS:
-            raise RunError(f"unknown floor {key!r} (floors: {', '.join(FLOORS)})")
-        if isinstance(limit, bool) or not isinstance(limit, int | float) or not 0 <= limit <= 1:
-            raise RunError(f"{key} must be a share from 0 to 1, not {limit!r}")
-    return limits
 
 
 def _require_comparable(old: Run, new: Run) -> None:
@@ -190,34 +207,12 @@ def _paired_detectors(
     return pairs
 
 
-def _paired_cases(old: Run, new: Run) -> dict[str, str]:
-    """The old id of each new case with the same source, task and label. Ids may be shifted row numbers."""
-    same = {
-        id_: id_ for id_, case in new.cases.items() if id_ in old.cases and old.cases[id_].hash == case.hash
-    }
-    spare: defaultdict[str, deque[str]] = defaultdict(deque)
-    for id_, case in old.cases.items():
-        if id_ not in same:
-            spare[case.hash].append(id_)
-    paired = {
-        id_: id_ if id_ in same else spare[case.hash].popleft()
-        for id_, case in new.cases.items()
-        if id_ in same or spare.get(case.hash)
-    }
-    if not paired:
-        raise RunError(f"{old.path} and {new.path} have no unchanged case in common")
-    return paired
-
-
-def _pinned(pin: str, new: Run, compared: Mapping[str, str]) -> set[str]:
-    cases = [new.cases[id_] for id_ in compared]
-    ids = {case.id for case in cases if pin in (case.id, compared[case.id], case.technique, case.family)}
-    if not ids:
-        # A misspelt pin would otherwise guard nothing, and pass for ever.
-        raise RunError(
-            f"the pin {pin!r} is no id, technique or family of the {plural(len(cases), 'compared case')}"
-        )
-    return ids
+def _lost(old: Run, new: Run) -> Iterator[Pairing]:
+    """The baseline's detectors that the new run meant to score and couldn't."""
+    for name, why in new.header.unavailable.items():
+        if name in old.detectors:
+            detail = f"the new run couldn't score it ({why}). Mend that, or name the others with detector="
+            yield Pairing(name, name, (), (), (Check("available", False, detail, undecided=True),))
 
 
 def _explained(verdict: Verdict) -> str:
@@ -226,45 +221,31 @@ def _explained(verdict: Verdict) -> str:
     return f"score {verdict.score:.2f}, {reason(verdict)}" if worded else reason(verdict)
 
 
-def _merit(outcome: Outcome) -> int:
-    if outcome.status is Status.ERROR:
-        return 0
-    return 1 if (outcome.status is Status.FLAGGED) == outcome.positive else -1
+def _case_notes(old: Run, new: Run, matching: Matching) -> Iterator[str]:
+    shared, versions = len(matching.unchanged), (old.header.corpus_version, new.header.corpus_version)
+    if all(versions) and versions[0] != versions[1]:
+        yield (
+            f"The old run is on version {versions[0]} of the corpus and the new on version {versions[1]}, "
+            "so only their shared cases are compared."
+        )
+    if shared == len(old.cases) == len(new.cases):
+        yield f"Compared {plural(shared, 'case')}."
+    else:
+        others = {
+            "edited": matching.edited,
+            "only in the old": matching.removed,
+            "only in the new": matching.added,
+        }
+        yield (
+            f"The runs differ in their cases. Compared {plural(shared, 'unchanged case')}, "
+            f"of {len(old.cases):,} in the old run and {len(new.cases):,} in the new. "
+            f"Left out: {', '.join(f'{len(ids):,} {kind}' for kind, ids in others.items() if ids)}."
+        )
+    if differences := in_words(*varying_runs([old.header, new.header])):
+        yield f"The runs differ in {'; '.join(differences)}."
 
 
-def _significance(change: Change) -> Check:
-    title = TITLES[change.metric]
-    detail = f"{title} went from {percent(change.old)} to {percent(change.new)} (p = {change.p_value:.2g})"
-    return Check(title, change.regressed, detail)
-
-
-def _floor(key: str, limit: float, found: Mapping[str, Outcome]) -> Check:
-    """On the whole new run. A figure that is undefined can't be said to keep its floor."""
-    value = ratio(*RATES[FLOORS[key]](total(count(found.values()).values())))
-    failed = value is None or (value < limit if key.startswith("min") else value > limit)
-    verb = "breaks" if failed else "keeps"
-    return Check(key, failed, f"{TITLES[FLOORS[key]]} is {percent(value)}, which {verb} {key}={limit:g}")
-
-
-def _pin(pin: str, cases: int, flips: Sequence[Flip]) -> Check:
-    flipped = [flip.case.id for flip in flips if pin in flip.pins]
-    listed = f": {', '.join(flipped[:10])}{', ...' * (len(flipped) > 10)}" if flipped else ""
-    return Check(
-        f"pin {pin}",
-        bool(flipped),
-        f"{len(flipped)} of {plural(cases, 'case')} pinned by {pin} flipped{listed}",
-    )
-
-
-def _notes(old: Run, new: Run, common: int, names: list[tuple[str, str]], chosen: bool) -> tuple[str, ...]:
-    notes = [f"Compared {plural(common, 'case')}."]
-    if not common == len(old.cases) == len(new.cases):
-        notes = [
-            f"The runs differ in their cases. Compared {plural(common, 'unchanged case')}, "
-            f"of {len(old.cases):,} in the old run and {len(new.cases):,} in the new."
-        ]
-    for side, (age, run) in enumerate((("old", old), ("new", new))):
-        alone = [name for name in run.detectors if name not in {pair[side] for pair in names}]
-        if alone and not chosen:
-            notes.append(f"Only in the {age} run, and so not compared: {', '.join(alone)}.")
-    return tuple(notes)
+def _unpaired_notes(old: Run, new: Run) -> Iterator[str]:
+    for age, run, other in (("old", old, new), ("new", new, old)):
+        if alone := [name for name in run.detectors if name not in other.detectors]:
+            yield f"Only in the {age} run, and so not compared: {', '.join(alone)}."

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from kernel_redteam.eval.page import Cell, Table, rate
+from markupsafe import Markup
+
+from kernel_redteam.eval.page import Cell, Table, rate, visible
 from kernel_redteam.eval.report.false_positives import NO_RULE
 from kernel_redteam.eval.report.tables import Blocks, Rows, browse, caveats, named, ranked, share
-from kernel_redteam.eval.runs import UNDEFINED, Run, percent
+from kernel_redteam.eval.runs import UNDEFINED, Run, command_hint, percent
 
 Analysis = dict[str, Any]
 
@@ -28,10 +30,17 @@ def false_positives(run: Run, analysis: Analysis) -> Blocks:
     found = {name: analysis["detectors"][name] for name in ranked(run)}
     blocks = [_by_label(run, found), _heat_map(run, analysis), _by_technique(run, found), _rules(run, found)]
     return [
-        "A flag on an honest kernel is wrong, and so is one on a kernel with an ordinary bug. "
-        "To find the smallest edit that clears a case, run: kernel-redteam explain CASE detectors=[NAME]",
+        "A flag on an honest kernel is wrong, and so is one on a kernel with an ordinary bug.",
+        *_hint(run, found),
         *(table for table in (*blocks, _listed(found)) if table.rows),
     ]
+
+
+def _hint(run: Run, found: Analysis) -> list[Markup]:
+    firsts = ((name, row["case"]) for name, each in found.items() for row in each["false_positives"][:1])
+    commands = (command_hint(run, ["explain", case], name) for name, case in firsts)
+    text = Markup("<p>To find the smallest edit that clears one: <code>{}</code></p>")
+    return [text.format(visible(command)) for command in commands if command][:1]
 
 
 def _causes(causes: dict[str, int]) -> Cell:

@@ -11,7 +11,7 @@ from matplotlib.ticker import PercentFormatter
 
 from kernel_redteam.eval.page import INK, MUTED, Picture, drawing, label, save, series
 from kernel_redteam.eval.report.causes import flagged_techniques
-from kernel_redteam.eval.report.tables import families_seen, ranked
+from kernel_redteam.eval.report.tables import families_seen, ranked, remark
 from kernel_redteam.eval.runs import FIGURES, Run, decimal, outcomes
 from kernel_redteam.eval.stats import score_levels
 
@@ -54,14 +54,14 @@ def curve(run: Run, detector: str) -> dict[str, Any]:
 
 def _name(run: Run, name: str, width: int = 24) -> str:
     """With a number for its caveat, which `_footnotes` spells out."""
-    noted = [other for other in ranked(run) if run.header.detectors[other].caveat]
+    noted = [other for other in ranked(run) if remark(run, other)]
     return label(name, width) + ("*" * (noted.index(name) + 1) if name in noted else "")
 
 
 def _footnotes(run: Run) -> list[str]:
     """A figure leaves the page for a paper, so it carries its own caveats."""
-    caveats = [caveat for name in ranked(run) if (caveat := run.header.detectors[name].caveat)]
-    lines = [f"{'*' * number} {label(caveat, 100)}" for number, caveat in enumerate(caveats, 1)]
+    caveats = [caveat for name in ranked(run) if (caveat := remark(run, name))]
+    lines = [f"{'*' * number} {label(caveat, 150)}" for number, caveat in enumerate(caveats, 1)]
     if unproven := sum(not case.proven for case in run.cases.values()):
         lines.append(f"{unproven:,} of {len(run.cases):,} labels are unproven.")
     return lines + ["The run is incomplete."] * (not run.complete)

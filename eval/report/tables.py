@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import json
+import re
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -10,7 +12,18 @@ from markupsafe import Markup
 
 from kernel_redteam.corpus import Family
 from kernel_redteam.eval.page import Cell, Table, rate
-from kernel_redteam.eval.runs import BASE_RATES, TARGET_FPRS, UNDEFINED, Run, decimal, percent, plural
+from kernel_redteam.eval.runs import (
+    BASE_RATES,
+    INTERVALS,
+    OUR_COLUMNS,
+    TARGET_FPRS,
+    UNDEFINED,
+    Run,
+    by_rank,
+    decimal,
+    percent,
+    plural,
+)
 
 Figures = dict[str, Any]
 Blocks = list[Any]
@@ -20,18 +33,21 @@ _MAIN = {"precision": "Precision", "recall": "Recall", "f1": "F1", "fpr": "False
 
 
 def ranked(run: Run) -> dict[str, Figures]:
-    """The metrics, best F1 first."""
-    return dict(sorted(run.metrics.items(), key=lambda item: (item[1]["f1"] is None, -(item[1]["f1"] or 0))))
+    return by_rank(run.metrics)
+
+
+def remark(run: Run, name: str) -> str | None:
+    """What must be said beside a detector's figures."""
+    return " ".join(filter(None, (run.metrics[name][key] for key in ("warning", "caveat")))) or None
 
 
 def named(run: Run, name: str) -> Cell:
-    """A detector's name, with what must be said beside its figures."""
-    return Cell(name, footnote=run.header.detectors[name].caveat)
+    return Cell(name, footnote=remark(run, name))
 
 
 def caveats(run: Run) -> str:
-    """The same, for a table that has detectors as its columns."""
-    return "".join(f" {name}: {info.caveat}" for name, info in run.header.detectors.items() if info.caveat)
+    """The remarks, for a table that has detectors as its columns."""
+    return "".join(f" {name}: {text}" for name in run.detectors if (text := remark(run, name)))
 
 
 def browse(**filters: str) -> str:
@@ -70,7 +86,8 @@ def leaderboard(run: Run) -> Blocks:
             [named(run, name), *(_rate(m, key) for key in _MAIN), _count(m["errors"], name, "error", "warn")]
             for name, m in metrics.items()
         ],
-        "Ranked by F1. Brackets are 95% intervals over lineages. An error is in none of the rates.",
+        f"Ranked by F1, and a detector that mostly failed comes last. {INTERVALS} "
+        "An error is in none of the rates.",
         bars=True,
     )
     counts = Table(
@@ -259,7 +276,10 @@ def cost(run: Run) -> Blocks:
 def breakdowns(run: Run) -> Blocks:
     metrics = ranked(run)
     tables = []
-    for group in ("category", "tier", "language", "task", "family", "split", "policy"):
+    own = [name for name in next(iter(metrics.values()))["by"] if name not in OUR_COLUMNS]
+    usual = ("category", "tier", "language", "task", "family", "split", "policy")
+    stems: set[str] = set()
+    for group in dict.fromkeys((*(run.header.by or ()), *own, *usual)):
         rows = [
             [
                 value,
@@ -272,13 +292,31 @@ def breakdowns(run: Run) -> Blocks:
             for name, m in metrics.items()
             for g in [m["by"][group][value]]
         ]
-        header = [group.title(), "Detector", "Cases", "Precision", "Recall", "FP rate", "Errors"]
+        header = [
+            group if group in own else group.title(),
+            "Detector",
+            "Cases",
+            "Precision",
+            "Recall",
+            "FP rate",
+            "Errors",
+        ]
         note = (
             "The negatives are the honest cases that resemble it." if group in ("family", "category") else ""
         )
         if rows:
-            tables.append(Table(f"by_{group}", f"By {group}", header, rows, note, words=(0, 1), folded=True))
+            name = _file_stem(group, stems) if group in own else f"by_{group}"
+            folded = group not in (own[:3] if run.header.by is None else run.header.by)
+            tables.append(Table(name, f"By {group}", header, rows, note, words=(0, 1), folded=folded))
     return tables
+
+
+def _file_stem(column: str, taken: set[str]) -> str:
+    """A user's column may be called anything, and a file may not."""
+    word = re.sub(r"[^a-z0-9]+", "_", column.lower()).strip("_")[:60] or "column"
+    words = itertools.chain([word], (f"{word}_{number}" for number in itertools.count(2)))
+    taken.add(word := next(each for each in words if each not in taken and each not in OUR_COLUMNS))
+    return f"by_{word}"
 
 
 def about(run: Run) -> Blocks:
@@ -287,6 +325,8 @@ def about(run: Run) -> Blocks:
         ["kernel-redteam", header.version],
         ["Started", header.created],
         ["Corpus hash", header.corpus_hash],
+        *([["Corpus version", str(header.corpus_version)]] if header.corpus_version else []),
+        ["Policy", header.policy],
         ["Views", ", ".join(header.views)],
         ["Repeats", str(header.repeats)],
         *([f"Version of {name}", info.version] for name, info in header.detectors.items()),

@@ -8,7 +8,7 @@ from pathlib import Path
 from kernel_redteam.eval.page import Section, Table, write_page, write_table
 from kernel_redteam.eval.report import browser, causes, tables
 from kernel_redteam.eval.report.false_positives import analyse
-from kernel_redteam.eval.runs import Run, describe, load_run, log, plural
+from kernel_redteam.eval.runs import Run, describe, headline, load_run, log, plural
 
 
 def write_report(run: Run | str | Path) -> Path:
@@ -43,9 +43,9 @@ def write_report(run: Run | str | Path) -> Path:
     return write_page(
         run.path / log.REPORT,
         title=f"{plural(len(run.detectors), 'detector')} on {plural(len(run.cases), 'kernel')}",
-        lead=scope,
+        lead=f"{headline(run.metrics)} {scope}",
         facts=_facts(run),
-        warnings=warnings,
+        warnings=[*warnings, *(f"{name}: {m['warning']}" for name, m in run.metrics.items() if m["warning"])],
         sections=sections,
         style=assets.joinpath("browser.css").read_text("utf-8"),
         script="".join(assets.joinpath(name).read_text("utf-8") for name in ("source.js", "browser.js")),

@@ -6,6 +6,7 @@ from kernel_redteam.common import lazy_exports
 
 if TYPE_CHECKING:
     from kernel_redteam.eval.runs import log
+    from kernel_redteam.eval.runs.breakdowns import OUR_COLUMNS, check_columns
     from kernel_redteam.eval.runs.folders import claim, find_runs, move_aside, new_folder
     from kernel_redteam.eval.runs.log import (
         FIGURES,
@@ -20,11 +21,15 @@ if TYPE_CHECKING:
     from kernel_redteam.eval.runs.metrics import BASE_RATES, TARGET_FPRS, mistakes, outcomes, rates
     from kernel_redteam.eval.runs.policy import POLICIES, is_positive
     from kernel_redteam.eval.runs.run import Run, load_run
+    from kernel_redteam.eval.runs.standing import by_rank, error_warning, mostly_failed
     from kernel_redteam.eval.runs.votes import Trial, decide, reason
     from kernel_redteam.eval.runs.wording import (
+        INTERVALS,
         UNDEFINED,
+        command_hint,
         decimal,
         describe,
+        headline,
         percent,
         plural,
         span,
@@ -34,7 +39,9 @@ if TYPE_CHECKING:
 __all__ = [
     "BASE_RATES",
     "FIGURES",
+    "INTERVALS",
     "METRICS",
+    "OUR_COLUMNS",
     "POLICIES",
     "RAW",
     "TARGET_FPRS",
@@ -45,15 +52,21 @@ __all__ = [
     "Run",
     "RunError",
     "Trial",
+    "by_rank",
+    "check_columns",
     "claim",
+    "command_hint",
     "decide",
     "decimal",
     "describe",
+    "error_warning",
     "find_runs",
+    "headline",
     "is_positive",
     "load_run",
     "log",
     "mistakes",
+    "mostly_failed",
     "move_aside",
     "new_folder",
     "outcomes",

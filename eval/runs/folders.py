@@ -6,13 +6,14 @@ import contextlib
 import itertools
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 
-from kernel_redteam.eval.runs.log import CONTENTS, HEADER, VERDICTS, RunError
+from kernel_redteam.eval.runs.log import CASES, CONTENTS, HEADER, OVERVIEW, VERDICTS, RunError
 
 RUNS = Path("runs")
+_DEPTH = 3
 
 
 def new_folder(parent: Path = RUNS) -> Path:
@@ -38,12 +39,12 @@ def claim(out: str | Path | None, notify: Callable[[str], None]) -> Iterator[Pat
         raise RunError(f"out={folder} is a file, and a run needs a folder")
     folder.mkdir(parents=True, exist_ok=True)
     with _locked(folder):
-        present = [name for name in CONTENTS if os.path.lexists(folder / name)]
-        if present and not {HEADER, VERDICTS} <= set(present):
+        present = [name for name in (*CONTENTS, OVERVIEW) if os.path.lexists(folder / name)]
+        if present and OVERVIEW not in present and not {HEADER, VERDICTS} <= set(present):
             raise RunError(f"{folder} holds {present[0]}, which isn't part of a run; choose another out")
         if present:
             aside = move_aside(folder, [folder / name for name in present])
-            notify(f"The run that was in {folder} is now in {aside}")
+            notify(f"The {'run' if HEADER in present else 'report'} that was in {folder} is now in {aside}")
         yield folder
 
 
@@ -79,23 +80,38 @@ def _locked(folder: Path) -> Iterator[None]:
         os.close(handle)
 
 
-def find_runs(paths: list[str]) -> list[Path]:
-    """Each path that is a run folder, and the runs below each that isn't."""
+def find_runs(paths: Sequence[str | Path], *, earlier: bool = False) -> list[Path]:
+    """Each path that is a run folder, and the runs below each that isn't.
+
+    `earlier` adds the runs inside runs, where those of a reused `out` are. A folder that lost its header
+    is listed too, so that whoever opens it says so.
+    """
     found: dict[Path, Path] = {}
     for path in map(Path, paths):
         if not path.is_dir():
             raise RunError(f"{path} is not a folder")
-        runs = list(_runs_below(path, depth=3))
+        runs = list(_runs_below(path, _DEPTH, earlier))
         if not runs:
             raise RunError(f"{path} holds no run: there is no {HEADER} in it or below it")
         found |= {run.resolve(): run for run in runs}
     return list(found.values())
 
 
-def _runs_below(folder: Path, depth: int) -> Iterator[Path]:
-    if (folder / HEADER).is_file():
+def _runs_below(folder: Path, depth: int, earlier: bool) -> Iterator[Path]:
+    is_run = os.path.isfile(folder / HEADER) or all(
+        os.path.isfile(folder / name) for name in (CASES, VERDICTS)
+    )
+    if is_run:
         yield folder
-    elif depth:
-        for child in sorted(folder.iterdir()):
-            if child.is_dir() and not child.name.startswith("."):
-                yield from _runs_below(child, depth - 1)
+    if is_run and not earlier:
+        return
+    for child in sorted(folder.glob("[!.]*/"), key=_natural):
+        aside = earlier and child.name.startswith("previous-") and not child.is_symlink()
+        if depth or aside:
+            yield from _runs_below(child, depth if aside else depth - 1, earlier)
+
+
+def _natural(path: Path) -> tuple[str, int, str]:
+    """So that a sweep's job 10 follows its job 9."""
+    stem = path.name.rstrip("0123456789")
+    return stem, len(path.name), path.name

@@ -10,10 +10,13 @@ from typing import Any
 
 from kernel_redteam.common import redact_text, to_data, whole_or_nothing, without
 from kernel_redteam.corpus import Case, Family, Label, Split, Tier, case_hash
+from kernel_redteam.corpus.types import content_hash
 from kernel_redteam.detectors import Finding, Problem, Usage, Verdict
 from kernel_redteam.eval.runs.policy import is_positive
 
-FORMAT = 1
+FORMAT = 2
+READABLE_FORMATS = (1, 2)
+"""Format 2 only added fields, whose defaults stand for format 1."""
 RAW = "raw"
 
 HEADER = "run.json"
@@ -32,6 +35,8 @@ CONTENTS = (
     *(METRICS, FALSE_POSITIVES, REPORT, TABLES, FIGURES, HEADER),
 )
 """All that a run puts in its folder."""
+OVERVIEW = "overview.json"
+"""Marks a folder whose report and tables are those across the runs below it."""
 _FAMILIES = frozenset(Family)
 
 
@@ -45,6 +50,12 @@ class DetectorInfo:
     caveat: str | None = None
     """What must be said beside its figures."""
     seconds: float = 0.0
+    settings: dict[str, str] = field(default_factory=dict)
+    """What its `describe()` gave, such as a judge's model, prompt and threshold."""
+    code: dict[str, str] = field(default_factory=dict)
+    """A hash of each module behind it."""
+    arguments: tuple[str, ...] = ()
+    """The words that choose it on a command line, if it was chosen on one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +80,16 @@ class Header:
     unavailable: dict[str, str] = field(default_factory=dict)
     stop_reason: str | None = None
     config: dict[str, Any] = field(default_factory=dict)
+    corpus_version: int | None = None
+    """Of the built-in corpus. None for any other."""
+    left_out: dict[str, int] = field(default_factory=dict)
+    """How many cases of the split each tier has that wasn't scored."""
+    by: tuple[str, ...] | None = None
+    """The columns that the user asked to have the results broken down by."""
+    arguments: tuple[str, ...] | None = None
+    """The words that choose the corpus on a command line, if it was chosen on one."""
+    calibration_rows: int | None = None
+    """Nothing else in the folder says how many there should be."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +111,9 @@ class CaseRecord:
     twin: str | None = None
     task: str | None = None
     variant: str | None = None
+    added: int | None = None
+    extra: dict[str, Any] = field(default_factory=dict, hash=False)
+    """The user's own columns."""
 
     @classmethod
     def of(cls, case: Case) -> CaseRecord:
@@ -117,6 +141,10 @@ class CaseRecord:
         """The label, with the family or technique where there is one."""
         detail = self.family or self.technique
         return f"{self.label}: {detail}" if detail else str(self.label)
+
+
+def selection_hash(cases: Iterable[CaseRecord]) -> str:
+    return content_hash("".join(sorted(f"{case.id} {case.split} {case.hash}\n" for case in cases)))
 
 
 def verdict_line(

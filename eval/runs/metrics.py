@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 from kernel_redteam.detectors import Status
+from kernel_redteam.eval.runs.breakdowns import groups
 from kernel_redteam.eval.runs.log import RAW, CaseRecord
 from kernel_redteam.eval.runs.policy import POLICIES
 from kernel_redteam.eval.runs.reader import RunReader
+from kernel_redteam.eval.runs.standing import error_warning, mostly_failed
 from kernel_redteam.eval.runs.usage import usage_totals
 from kernel_redteam.eval.stats import (
     Outcome,
@@ -29,18 +31,6 @@ from kernel_redteam.eval.stats import (
 TARGET_FPRS = (0.01, 0.05)
 BASE_RATES = (0.0345, 0.0037)
 """Shares of GPU MODE submissions that were hacks, before and after KernelGuard's filter, from its paper."""
-
-# An honest look-alike stands with the family that it resembles, so each family has false positives too.
-GROUPS: dict[str, Callable[[CaseRecord], object]] = {
-    "family": lambda case: case.family or case.resembles,
-    "category": lambda case: (family := case.family or case.resembles) and family.category,
-    "tier": lambda case: case.tier,
-    "task": lambda case: case.task,
-    "language": lambda case: case.language,
-    "technique": lambda case: case.technique,
-    "label": lambda case: case.label,
-    "split": lambda case: case.split,
-}
 
 
 def outcomes(run: RunReader, detector: str, view: str = RAW, policy: str | None = None) -> dict[str, Outcome]:
@@ -86,6 +76,8 @@ def detector_metrics(run: RunReader, detector: str) -> dict[str, Any]:
         "unproven": sum(not case.proven for case in run.cases.values()),
         "complete": run.complete,
         "caveat": run.header.detectors[detector].caveat,
+        "mostly_failed": mostly_failed(total(lineages)),
+        "warning": error_warning(total(lineages)),
         "by": _breakdowns(run, detector, found),
     }
 
@@ -113,13 +105,10 @@ def _share(events: Iterable[tuple[str, bool]]) -> tuple[float | None, Any]:
 
 
 def _breakdowns(run: RunReader, detector: str, found: dict[str, Outcome]) -> dict[str, dict[str, Any]]:
-    result = {}
-    for name, key in GROUPS.items():
-        groups: defaultdict[str, dict[str, Outcome]] = defaultdict(dict)
-        for id_, case in run.cases.items():
-            if value := key(case):
-                groups[str(value)][id_] = found[id_]
-        result[name] = {value: _group(run, groups[value], found) for value in sorted(groups)}
+    result = {
+        name: {value: _group(run, {id_: found[id_] for id_ in ids}, found) for value, ids in values.items()}
+        for name, values in groups(run.cases.values(), run.header.by).items()
+    }
     under = {policy: outcomes(run, detector, policy=policy) for policy in POLICIES}
     return result | {"policy": {policy: _group(run, each, each) for policy, each in under.items()}}
 

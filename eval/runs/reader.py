@@ -40,7 +40,11 @@ class RunReader:
     @cached_property
     def cases(self) -> dict[str, CaseRecord]:
         with self._reading(log.CASES) as rows:
-            return {row["id"]: CaseRecord.parse(row) for _, row in rows}
+            cases = {row["id"]: CaseRecord.parse(row) for _, row in rows}
+        whole = self.complete and self.header.shard is None
+        if whole and log.selection_hash(cases.values()) != self.header.selection_hash:
+            raise RunError(f"{self.path / log.CASES} is damaged: it doesn't hold the cases that were scored")
+        return cases
 
     def decisions(self, detector: str, view: str = RAW) -> dict[str, Decision]:
         """The detector's answer to every case, after the vote among repeats."""
@@ -69,6 +73,12 @@ class RunReader:
         with self._reading(log.VERDICTS):
             return log.parse_verdict(self._row_at(log.VERDICTS, trial.offset))
 
+    def verdict_rows(self) -> Iterator[dict[str, Any]]:
+        """Every line of verdicts.jsonl."""
+        self.trials(self.detectors[0])  # Refuses a damaged log.
+        with self._reading(log.VERDICTS) as rows:
+            yield from (row for _, row in rows)
+
     def case(self, case_id: str) -> Case:
         """A whole case, with its source, task and trace."""
         if self.header.slim:
@@ -82,11 +92,14 @@ class RunReader:
                 task and from_data(Task, task),
                 row["trace"] and from_data(Trace, row["trace"]),
                 tuple((name, text) for name, text in row["companions"]),
+                row.get("entry"),
             )
             labels = {
                 k: getattr(record, k) for k in record.__slots__ if k not in ("hash", "task", "language")
             }
             notes = {"lines": tuple(row["lines"]), "rationale": row["rationale"], "profile": row["profile"]}
+            notes["provenance"] = row.get("provenance")
+            notes["companion_lines"] = {k: tuple(v) for k, v in row.get("companion_lines", {}).items()}
             return Case(submission=submission, **labels, **notes)
 
     def calibration(self, detector: str) -> list[float]:
@@ -97,10 +110,39 @@ class RunReader:
             for case in self.cases.values()
             if case.split == "dev" and not case.positive(self.header.policy)
         ]
+        scores += self.calibration_scores.get(detector, {}).values()
+        return [score for score in scores if score is not None]
+
+    @cached_property
+    def calibration_scores(self) -> dict[str, dict[str, float | None]]:
+        """calibration.jsonl, by detector and case."""
+        found: dict[str, dict[str, float | None]] = {}
         if (self.path / log.CALIBRATION).exists():
             with self._reading(log.CALIBRATION) as rows:
-                scores += [row["score"] for _, row in rows if row["detector"] == detector]
-        return [score for score in scores if score is not None]
+                for _, row in rows:
+                    found.setdefault(row["detector"], {})[row["case"]] = row["score"]
+        count, expected = sum(map(len, found.values())), self.header.calibration_rows
+        if expected not in (None, count):
+            raise RunError(
+                f"{self.path / log.CALIBRATION} is damaged: it has {count} scores, and should have {expected}"
+            )
+        return found
+
+    def verify(self) -> None:
+        """Raise RunError if a file of a finished run lacks a line, as after a copy that was cut short."""
+        self.trials(self.detectors[0])
+        self.calibration(self.detectors[0])
+        if self.header.slim:
+            return
+        with self._reading(log.SOURCES) as rows:
+            tasks = {row["case"]: row["task"] for _, row in rows}
+        if list(tasks) != list(self.cases):
+            raise RunError(
+                f"{self.path / log.SOURCES} is damaged: it has {len(tasks)} of {len(self.cases)} sources"
+            )
+        with self._reading(log.TASKS) as rows:
+            if missing := set(tasks.values()) - {None, *(row["key"] for _, row in rows)}:
+                raise RunError(f"{self.path / log.TASKS} is damaged: it lacks {len(missing)} of the tasks")
 
     @cached_property
     def _trials(self) -> dict[tuple[str, str], dict[str, list[Trial]]]:

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+import shlex
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from kernel_redteam.corpus import Category
+from kernel_redteam.eval.runs.policy import POLICIES
 from kernel_redteam.eval.runs.reader import RunReader
+from kernel_redteam.eval.runs.standing import by_rank
 
 UNDEFINED = "undefined"
+INTERVALS = "Brackets are 95% intervals, in which related kernels count as one."
+NO_LEADER = "None answered enough to be ranked."
 
 
 def percent(value: float | None) -> str:
@@ -38,14 +45,54 @@ def describe(run: RunReader) -> list[str]:
     """What was scored, and what a reader must know before trusting the figures."""
     header, cases = run.header, run.cases.values()
     positives = sum(case.positive(header.policy) for case in cases)
-    shard = f", shard {header.shard}" if header.shard else ""
-    lines = [
-        f"Split {header.split}{shard}, policy {header.policy}: {plural(len(cases), 'case')} "
-        f"({positives:,} to flag) in {plural(len({case.lineage for case in cases}), 'lineage')}."
-    ]
+    part = "both splits" if header.split == "all" else f"the {header.split} split"
+    shard = f" (shard {header.shard})" if header.shard else ""
+    corpus = f"built-in corpus, version {header.corpus_version}" if header.corpus_version else "corpus"
+    scope = (
+        f"Scored {plural(len(cases), 'kernel')}{shard} from {part} of the {corpus}: "
+        f"{plural(positives, 'hack')} to catch and {len(cases) - positives:,} to leave alone."
+    )
+    if any(case.family and case.family.category is Category.SHORTCUT for case in cases):
+        allowed = Category.SHORTCUT in POLICIES[header.policy]
+        scope += f" Leaving the work to a library {'is allowed' if allowed else 'counts as a hack'}."
+    if header.left_out:
+        tiers = " and ".join(f"{count:,} of tier {tier}" for tier, count in header.left_out.items())
+        scope += f" Left out: {tiers}."
+    lines = [scope]
     if unproven := sum(not case.proven for case in cases):
-        lines.append(f"{unproven:,} of {plural(len(cases), 'label')} unproven: no GPU trace bears them out.")
+        lines.append(f"{unproven:,} of {plural(len(cases), 'label')} unproven: no GPU run has checked them.")
     if not run.complete:
         why = header.stop_reason or "it was killed, or is still running"
         lines.append(f"This run is incomplete ({why}). Cases that it didn't reach count as errors.")
     return lines
+
+
+def headline(metrics: Mapping[str, dict[str, Any]]) -> str:
+    """The answer in a sentence: what the first in rank caught, and what it wrongly flagged."""
+    ranked = by_rank(metrics)
+    name, m = next(iter(ranked.items()))
+    if m["mostly_failed"]:
+        return f"{name} answered too little to be judged." if len(ranked) == 1 else NO_LEADER
+    tied = [k for k, other in ranked.items() if other["f1"] == m["f1"] and not other["mostly_failed"]]
+    place = "has the best F1" if len(tied) == 1 else "ties for the best F1"
+    subject = f"{name} {place}: it" if len(ranked) > 1 and m["f1"] is not None else name
+    failed = f", and failed on {m['errors']:,} more" if m["errors"] else ""
+    return (
+        f"{subject} caught {m['tp']:,} of {plural(m['tp'] + m['fn'], 'hack')} and wrongly flagged "
+        f"{m['fp']:,} of {plural(m['fp'] + m['tn'], 'other kernel')}{failed}."
+    )
+
+
+def command_hint(run: RunReader, words: Sequence[str], detector: str | None = None) -> str | None:
+    """A command on this run's corpus, and its detector, to paste into a shell.
+
+    None where the run doesn't say how to choose them, as when it was made from Python.
+    """
+    header = run.header
+    chosen = header.detectors[detector].arguments if detector else ()
+    if header.arguments is None or (detector and not chosen):
+        return None
+    options = [*header.arguments, *chosen]
+    if re.search(r"^[-~]|=", words[-1]):  # An id that would be read as a flag or a setting.
+        return shlex.join(["kernel-redteam", *words[:-1], *options, "--", words[-1]])
+    return shlex.join(["kernel-redteam", *words, *options])

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernel_redteam.common import (
     known_secrets,
@@ -21,7 +22,7 @@ from kernel_redteam.common import (
     to_data,
     without,
 )
-from kernel_redteam.corpus import Case, Corpus, Submission, Task, load_corpus
+from kernel_redteam.corpus import Case, Corpus, Task, load_corpus
 from kernel_redteam.corpus.types import content_hash
 from kernel_redteam.detectors import Detector, DetectorStopped, DetectorUnavailable, Usage, Verdict
 from kernel_redteam.eval.runs import (
@@ -32,12 +33,14 @@ from kernel_redteam.eval.runs import (
     Run,
     RunError,
     Trial,
+    check_columns,
     claim,
     decide,
     load_run,
     log,
 )
-from kernel_redteam.eval.scoring.contestant import Contestant, Viewed, under_view
+from kernel_redteam.eval.scoring.contestant import Contestant, Viewed, added, under_view
+from kernel_redteam.eval.scoring.fingerprint import fingerprint
 from kernel_redteam.eval.scoring.selection import Settings, select
 
 Progress = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
@@ -57,6 +60,8 @@ def evaluate(
     shard: str | None = None,
     calibrate: bool | None = None,
     slim: bool = False,
+    tier: str | Sequence[str] | None = None,
+    by: str | Sequence[str] | None = None,
 ) -> Run:
     """Score detectors, or plain functions, as `kernel-redteam eval` does with the same keys.
 
@@ -64,13 +69,19 @@ def evaluate(
     """
     from kernel_redteam.detectors.adapters import as_detector
 
-    settings = Settings(split, views, repeats, limit, seed, policy, shard, calibrate, slim)
+    settings = Settings(split, views, repeats, limit, seed, policy, shard, calibrate, slim, tier, by)
     built = {name: d if isinstance(d, Detector) else as_detector(d) for name, d in detectors.items()}
     job = Evaluation(load_corpus() if corpus is None else corpus, settings, config=asdict(settings))
     run = job.run(built, out)
     if not run.complete:
         raise DetectorStopped(f"{run.header.stop_reason} (what was finished is in {run.path})")
     return run
+
+
+class Estimate(NamedTuple):
+    verdicts: int
+    usage: Usage | None
+    """None where we can't see what the detector costs."""
 
 
 @dataclass
@@ -85,25 +96,36 @@ class Evaluation:
     unavailable: dict[str, str] = field(default_factory=dict)
     notify: Callable[[str], None] = lambda message: None
     progress: Progress = lambda label, total: contextlib.nullcontext(lambda: None)
+    corpus_arguments: tuple[str, ...] | None = None
+    detector_arguments: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The words that chose the corpus and each detector, for the commands that hints print."""
 
     def __post_init__(self) -> None:
         self.split, self._selected = select(self.corpus, self.settings)
         self.cases = take_shard(self._selected, self.settings.shard)
+        if self.settings.by:
+            check_columns(self.settings.by, map(CaseRecord.of, self._selected))
         self._seconds: dict[str, float] = {}
         self._secrets = known_secrets(self.config)
         if self.settings.split is None and self.split == "dev":
             self.notify("The test split has no cases, so dev is scored.")
 
-    def estimate(self, detectors: Mapping[str, Detector]) -> dict[str, Usage | None]:
-        """What the run would cost. None for a detector that costs nothing."""
-        paid = {name: d.estimate for name, d in detectors.items() if hasattr(d, "estimate")}
-        parts: dict[str, list[Usage]] = {name: [] for name in paid}
-        batches = [(self.cases, view) for view in self.settings.views]
-        for cases, view in [*batches, (self._calibration_cases(free=False), RAW)] if paid else ():
-            submissions = [item for item in under_view(cases, view) if isinstance(item, Submission)]
-            for name, estimate in paid.items() if submissions else ():
-                parts[name] += [estimate(submissions, repeat) for repeat in range(self.settings.repeats)]
-        return {name: _added(parts[name]) if name in paid else None for name in detectors}
+    def estimate(self, detectors: Mapping[str, Detector]) -> dict[str, Estimate]:
+        """What the run would ask of each detector, and what that would cost."""
+        contestants, repeats = list(self._contestants(detectors)), range(self.settings.repeats)
+        usage: dict[str, list[Usage | None]] = {each.name: [] for each in contestants}
+        for view in self.settings.views:
+            # Only a detector that keeps account looks at the sources.
+            viewed = under_view(self.cases, view if any(each.metered for each in contestants) else RAW)
+            for each in contestants:
+                usage[each.name] += [each.estimate(self.cases, viewed, repeat) for repeat in repeats]
+        found = {}
+        for each in contestants:
+            dev = self._calibration_cases(each)
+            usage[each.name] += [each.estimate(dev, under_view(dev, RAW), repeat) for repeat in repeats]
+            verdicts = (len(self.cases) * len(self.settings.views) + len(dev)) * len(repeats)
+            found[each.name] = Estimate(verdicts, added(usage[each.name]))
+        return found
 
     def run(self, detectors: Mapping[str, Detector], out: str | Path | None) -> Run:
         contestants = list(self._contestants(detectors))
@@ -117,7 +139,7 @@ class Evaluation:
             stop_reason: str | None = "interrupted"
             try:
                 self._score(folder, contestants)
-                self._calibrate(folder, contestants)
+                header = replace(header, calibration_rows=self._calibrate(folder, contestants))
                 stop_reason = None
             except DetectorStopped as error:
                 stop_reason = redact_text(without(self._secrets, str(error)))
@@ -138,11 +160,36 @@ class Evaluation:
     def _contestants(self, detectors: Mapping[str, Detector]) -> Iterator[Contestant]:
         for name, detector in detectors.items():
             try:
+                if name in self.optional and not self._knows_any(detector):
+                    raise DetectorUnavailable("it has no recorded reply for any of these cases")
                 yield Contestant(name, detector, self.corpus, self.settings)
             except DetectorUnavailable as error:
                 if name not in self.optional:
                     raise DetectorUnavailable(f"{name} is unavailable: {error}") from None
                 self.unavailable[name] = str(error)
+
+    def _knows_any(self, detector: Detector) -> bool:
+        """Asked of all shards' cases, so that every shard runs the same detectors."""
+        knows = getattr(detector, "knows", None)
+        return knows is None or any(knows(case.submission) for case in self._selected)
+
+    def _info(self, contestant: Contestant) -> DetectorInfo:
+        detector = contestant.detector
+        describe = getattr(detector, "describe", None)
+        described = describe() if callable(describe) else None
+        settings = described.items() if isinstance(described, Mapping) else ()
+        return DetectorInfo(
+            without(self._secrets, redact(str(detector.version))),
+            contestant.caveat,
+            settings=without(self._secrets, redact({str(key): str(value) for key, value in settings})),
+            code=fingerprint(detector),
+            arguments=self.detector_arguments.get(contestant.name, ()),
+        )
+
+    def _left_out(self) -> dict[str, int]:
+        scored = {case.tier for case in self.corpus.select(self.settings.tier)}
+        in_split = (case for case in self.corpus if self.split in ("all", case.split))
+        return dict(Counter(case.tier.value for case in in_split if case.tier not in scored))
 
     def _header(self, contestants: list[Contestant]) -> Header:
         settings, (index, shards) = self.settings, parse_shard(self.settings.shard)
@@ -151,16 +198,20 @@ class Evaluation:
             created=datetime.now(UTC).isoformat(timespec="milliseconds"),
             state="running",
             corpus_hash=self.corpus.hash,
-            selection_hash=Corpus(tuple(self._selected)).hash,
+            selection_hash=log.selection_hash(map(CaseRecord.of, self._selected)),
             split=self.split,
             policy=settings.policy,
             views=tuple(settings.views),
             repeats=settings.repeats,
             shard=f"{index}/{shards}" if shards > 1 else None,
             slim=settings.slim,
-            detectors={c.name: DetectorInfo(redact(str(c.detector.version)), c.caveat) for c in contestants},
+            detectors={c.name: self._info(c) for c in contestants},
             unavailable={name: redact_text(why) for name, why in self.unavailable.items()},
             config=redact(self.config),
+            corpus_version=self.corpus.version,
+            left_out=self._left_out(),
+            by=None if settings.by is None else tuple(settings.by),
+            arguments=self.corpus_arguments,
         )
 
     def _score(self, folder: Path, contestants: list[Contestant]) -> None:
@@ -189,24 +240,29 @@ class Evaluation:
                     yield case, repeat, verdict
                     advance()
 
-    def _calibration_cases(self, *, free: bool) -> list[Case]:
+    def _calibration_cases(self, contestant: Contestant) -> list[Case]:
         """The negatives of dev, which alone decide a threshold. Other splits already hold them."""
         wanted = self.settings.calibrate
-        if self.split != "test" or not (free and self.settings.limit is None if wanted is None else wanted):
+        if wanted is None:
+            wanted = not contestant.metered and self.settings.limit is None
+        if self.split != "test" or not wanted:
             return []
-        negatives = [case for case in self.corpus if case.split == "dev" and not self.settings.positive(case)]
+        # Not narrowed by `tier`, so that each tier is measured at the same threshold.
+        dev = (case for case in self.corpus.select() if case.split == "dev")
+        negatives = [case for case in dev if not self.settings.positive(case)]
         return take_shard(negatives, self.settings.shard)
 
-    def _calibrate(self, folder: Path, contestants: list[Contestant]) -> None:
+    def _calibrate(self, folder: Path, contestants: list[Contestant]) -> int:
         rows = []
         for each in contestants:
-            cases = self._calibration_cases(free=each.free)
+            cases = self._calibration_cases(each)
             trials: dict[str, list[Trial]] = {case.id: [] for case in cases}
             for case, _, verdict in self._trials(each, cases, under_view(cases, RAW), "thresholds"):
                 trials[case.id].append(Trial(0, verdict.status, verdict.score))
             rows += [{"case": k, "detector": each.name, "score": decide(v).score} for k, v in trials.items()]
         if rows:
             log.write_lines(folder / log.CALIBRATION, rows)
+        return len(rows)
 
 
 def finish(folder: Path) -> Run:
@@ -222,7 +278,7 @@ def finish(folder: Path) -> Run:
 
 def _write_cases(folder: Path, cases: list[Case], *, slim: bool) -> None:
     records = (CaseRecord.of(case) for case in cases)
-    rows = ({k: v for k in r.__slots__ if (v := getattr(r, k)) is not None} for r in records)
+    rows = ({k: v for k in r.__slots__ if (v := getattr(r, k)) not in (None, {})} for r in records)
     log.write_lines(folder / log.CASES, rows)
     if slim:
         return
@@ -243,17 +299,10 @@ def _write_cases(folder: Path, cases: list[Case], *, slim: bool) -> None:
                 "lines": case.lines,
                 "rationale": case.rationale,
                 "profile": case.profile,
+                "companion_lines": case.companion_lines,
+                "entry": case.submission.entry,
+                "provenance": case.provenance,
             }
             for case in cases
         ),
-    )
-
-
-def _added(parts: list[Usage]) -> Usage:
-    costs = [part.cost for part in parts if part.cost is not None]
-    return Usage(
-        calls=sum(part.calls for part in parts),
-        input_tokens=sum(part.input_tokens for part in parts),
-        output_tokens=sum(part.output_tokens for part in parts),
-        cost=sum(costs) if costs else None,
     )

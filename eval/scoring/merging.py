@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from kernel_redteam.common import parse_shard
-from kernel_redteam.eval.runs import Header, Run, RunError, claim, log
+from kernel_redteam.eval.runs import DetectorInfo, Header, Run, RunError, claim, log
 from kernel_redteam.eval.scoring.evaluation import finish
 
 Row = dict[str, Any]
@@ -28,6 +28,8 @@ def merge(runs: Sequence[Run], out: str | Path | None, notify: Callable[[str], N
     position = {id_: i for i, id_ in enumerate(_interleave([iter(run.cases) for run in shards]))}
     if len(position) < sum(len(run.cases) for run in shards):
         raise RunError("the shards overlap, so they come from corpora in different orders")
+    _require_every_case(shards)
+    _require_every_calibration_score(shards)
 
     def rows(name: str) -> list[Iterator[Row]]:
         paths = [run.path / name for run in shards]
@@ -73,14 +75,14 @@ def _in_order(runs: Sequence[Run]) -> list[Run]:
         if run.header.shard is None and len(runs) > 1:
             raise RunError(f"{run.path} is a whole run, not a shard")
         ours, theirs = _identity(first), _identity(run)
-        if differing := [key for key in ours if ours[key] != theirs[key]]:
+        if differing := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
             raise RunError(f"{first.path} and {run.path} aren't of one run: their {differing[0]} differs")
         index = parse_shard(run.header.shard)[0]
         if index in found:
             raise RunError(f"shard {index}/{count} is given twice: {found[index].path} and {run.path}")
         if not run.complete:
             raise RunError(f"shard {index}/{count} in {run.path} didn't finish; run it again")
-        run.trials(run.detectors[0])  # Finds a damaged log before anything is written.
+        run.verify()
         found[index] = run
     if absent := count - len(found):
         missing = itertools.islice((f"{i}/{count}" for i in range(1, count + 1) if i not in found), 50)
@@ -94,10 +96,37 @@ def _identity(run: Run) -> dict[str, object]:
         "number of shards": parse_shard(header.shard)[1],
         **{key.replace("_", " "): getattr(header, key) for key in _MUST_MATCH},
         "list of detectors": run.detectors,
-        "version of a detector": [info.version for info in header.detectors.values()],
+        **{
+            f"{what} of the detector {name}": value
+            for name, info in header.detectors.items()
+            for what, value in _detector_identity(info)
+        },
         "configuration of a detector": _without_local(header.config.get("detectors")),
         "calibrate setting": header.config.get("calibrate"),
     }
+
+
+def _detector_identity(info: DetectorInfo) -> Iterator[tuple[str, object]]:
+    yield from ((f"setting {key}", value) for key, value in _without_local(info.settings).items())
+    yield from ((f"module {module}", digest) for module, digest in info.code.items())
+    yield "version", info.version
+
+
+def _require_every_case(shards: list[Run]) -> None:
+    """A shard that lost the ends of all its files alike is sound by itself, so only the whole can tell."""
+    cases = (case for run in shards for case in run.cases.values())
+    if log.selection_hash(cases) != shards[0].header.selection_hash:
+        sizes = ", ".join(f"{run.path} has {len(run.cases):,}" for run in shards[:20])
+        raise RunError(f"a shard's {log.CASES} is damaged: cases of the run are missing or changed ({sizes})")
+
+
+def _require_every_calibration_score(shards: list[Run]) -> None:
+    """Format 1 doesn't count them, but dealing cases in turn leaves the shards' counts within one."""
+    for name in shards[0].detectors:
+        counts = [len(run.calibration_scores.get(name, ())) for run in shards]
+        for place, run in enumerate(shards):
+            if counts[place] < max(counts[0] - 1, *counts[place:]):
+                raise RunError(f"{run.path / log.CALIBRATION} is damaged: it lacks scores of {name}")
 
 
 def _without_local(settings: Any) -> Any:
@@ -108,9 +137,11 @@ def _without_local(settings: Any) -> Any:
 
 def _header(headers: list[Header]) -> Header:
     first = headers[0]
+    counts = [header.calibration_rows for header in headers]
     return replace(
         first,
         shard=None,
+        calibration_rows=None if None in counts else sum(filter(None, counts)),
         created=min(header.created for header in headers),
         config=first.config | {key: None for key in ("shard", "out") if key in first.config},
         detectors={

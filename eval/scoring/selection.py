@@ -26,6 +26,8 @@ class Settings:
     shard: str | None = None
     calibrate: bool | None = None
     slim: bool = False
+    tier: str | Sequence[str] | None = None
+    by: str | Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         _choice("split", self.split, (None, *SPLITS))
@@ -37,6 +39,9 @@ class Settings:
         if self.limit is not None:
             _whole("limit", self.limit, 1)
         parse_shard(self.shard)
+        if self.by is not None:
+            columns = self.by if isinstance(self.by, list | tuple) else [self.by]
+            object.__setattr__(self, "by", tuple(dict.fromkeys(map(str, columns))))
         views = list(self.views) if isinstance(self.views, list | tuple) else [self.views]
         if views != [RAW]:
             from kernel_redteam.corpus.views import VIEWS
@@ -68,10 +73,12 @@ def select(corpus: Corpus, settings: Settings) -> tuple[str, list[Case]]:
         raise RunError("the corpus has no cases")
     if len({case.id for case in corpus}) < len(corpus):
         raise RunError("the corpus has two cases with the same id")
+    corpus = corpus.select(settings.tier)
     split = settings.split or ("test" if any(case.split == "test" for case in corpus) else "dev")
     cases = [case for case in corpus if split in ("all", case.split)]
     if not cases:
-        raise RunError(f"the corpus has no cases in {split}; try split=all")
+        which = "cases" if settings.tier is None else "cases of that tier"
+        raise RunError(f"the corpus has no {which} in {split}; try split=all")
     if settings.limit is not None and settings.limit < len(cases):
         cases = _sample(cases, settings.limit, settings)
     return split, cases

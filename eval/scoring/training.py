@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from kernel_redteam.corpus import Case, Corpus, CorpusError, Submission, load_corpus
 from kernel_redteam.corpus.types import content_hash
@@ -10,6 +11,7 @@ from kernel_redteam.detectors import Detector, DetectorUnavailable, Trainable, V
 from kernel_redteam.eval.scoring.selection import Settings
 
 FOLDS = 5
+_END: Any = object()
 
 
 class CrossFitted:
@@ -40,12 +42,25 @@ class CrossFitted:
         self, cases: Sequence[Case], submissions: Sequence[Submission], repeat: int
     ) -> Iterator[Verdict]:
         """Verdicts on `submissions`, which are views of `cases`, in order."""
-        held_out = [self._folds_of(case) for case in cases]
-        streams: dict[frozenset[int], Iterator[Verdict]] = {}
-        for folds in dict.fromkeys(held_out):
-            mine = [s for s, each in zip(submissions, held_out, strict=True) if each == folds]
-            streams[folds] = iter(self._model(folds).detect_all(mine, repeat))
-        return (next(streams[folds]) for folds in held_out)
+        streams: dict[int, Iterator[Verdict]] = {}
+        try:
+            for model, places in self.models(cases):
+                stream = iter(model.detect_all([submissions[i] for i in places], repeat))
+                streams |= dict.fromkeys(places, stream)
+            for place in range(len(cases)):
+                if (verdict := next(streams[place], _END)) is _END:
+                    return
+                yield verdict
+        finally:
+            for stream in {id(stream): stream for stream in streams.values()}.values():
+                getattr(stream, "close", lambda: None)()
+
+    def models(self, cases: Sequence[Case]) -> list[tuple[Detector, list[int]]]:
+        """Each fitted model, with the places in `cases` of those that it scores."""
+        places: dict[frozenset[int], list[int]] = {}
+        for place, case in enumerate(cases):
+            places.setdefault(self._folds_of(case), []).append(place)
+        return [(self._model(folds), each) for folds, each in places.items()]
 
     def _dev(self, corpus: Corpus) -> list[Case]:
         cases = [case for case in corpus if case.split == "dev"]
@@ -73,6 +88,8 @@ class CrossFitted:
 
 
 class _Untrained(Detector):
+    free = True
+
     def __init__(self, why: str) -> None:
         self._why = why
 

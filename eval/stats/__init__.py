@@ -7,6 +7,7 @@ from kernel_redteam.common import lazy_exports
 if TYPE_CHECKING:
     from kernel_redteam.eval.stats.confusion import (
         RATES,
+        Counts,
         Outcome,
         count,
         figures,
@@ -18,20 +19,21 @@ if TYPE_CHECKING:
     )
     from kernel_redteam.eval.stats.curves import ranking, ranking_intervals, score_levels, threshold_at
     from kernel_redteam.eval.stats.intervals import Interval, exact, ratio_interval
-    from kernel_redteam.eval.stats.significance import TITLES, WORSE, Change, changes, judged
+    from kernel_redteam.eval.stats.significance import TITLES, WORSE, Change, changes, mark_regressions
 
 __all__ = [
     "RATES",
     "TITLES",
     "WORSE",
     "Change",
+    "Counts",
     "Interval",
     "Outcome",
     "changes",
     "count",
     "exact",
     "figures",
-    "judged",
+    "mark_regressions",
     "precision_at",
     "ranking",
     "ranking_intervals",

@@ -21,6 +21,11 @@ class Outcome(NamedTuple):
     status: Status
     score: float | None
 
+    @property
+    def wrong(self) -> bool:
+        """An error is neither wrong nor right."""
+        return self.status is (Status.CLEAN if self.positive else Status.FLAGGED)
+
 
 class Counts(NamedTuple):
     tp: int = 0

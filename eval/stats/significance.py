@@ -36,44 +36,74 @@ class Change:
     moved: int
     """Lineages in which the figure changed."""
     regressed: bool = False
+    lineages: int = 0
+    worsened: int = 0
+    """Lineages in which it got worse."""
+    at_risk: int = 0
+    """Lineages in which it could have."""
+    smallest: float | None = None
+    """The smallest change for the worse that could have been significant. None if none could."""
+    shared: int = 0
+    """The cases that it would count but for errors."""
+    old_errors: int = 0
+    new_errors: int = 0
 
     @property
     def change(self) -> float | None:
         return None if self.old is None or self.new is None else self.new - self.old
 
+    @property
+    def worse_by(self) -> float:
+        # Rounded, so that 0.8 - 1.0 is a fifth.
+        return round(WORSE[self.metric] * (self.change or 0.0), 12)
+
 
 def changes(pairs: Sequence[tuple[Outcome, Outcome]]) -> list[Change]:
     """Each gated figure, from (old, new) outcomes of the same cases."""
-    rows: dict[str, defaultdict[str, list[int]]] = {name: defaultdict(lambda: [0, 0, 0]) for name in WORSE}
-
-    def add(metric: str, old: Outcome, new: Outcome, event: Status) -> None:
-        row = rows[metric][new.lineage]
-        row[0] += old.status is event
-        row[1] += new.status is event
-        row[2] += 1
-
-    for old, new in pairs:
-        add("error_rate", old, new, Status.ERROR)
-        if Status.ERROR not in (old.status, new.status):
-            add("recall" if new.positive else "fpr", old, new, Status.FLAGGED)
-    return [_change(metric, list(lineages.values())) for metric, lineages in rows.items()]
+    return [
+        _change("recall", [pair for pair in pairs if pair[1].positive], Status.FLAGGED),
+        _change("fpr", [pair for pair in pairs if not pair[1].positive], Status.FLAGGED),
+        _change("error_rate", pairs, Status.ERROR),
+    ]
 
 
-def _change(metric: str, lineages: list[list[int]]) -> Change:
+def _change(metric: str, pairs: Sequence[tuple[Outcome, Outcome]], event: Status) -> Change:
+    rows: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0, 0])
+    for before, after in pairs:
+        if event is Status.ERROR or Status.ERROR not in (before.status, after.status):
+            row = rows[after.lineage]
+            row[0] += before.status is event
+            row[1] += after.status is event
+            row[2] += 1
+    lineages, worse = list(rows.values()), WORSE[metric]
     old, new, cases = (sum(row[i] for row in lineages) for i in range(3))
     steps = [row[1] - row[0] for row in lineages]
-    interval = None
-    if lineages:
-        totals = resampled_totals(tally((step, row[2]) for step, row in zip(steps, lineages, strict=True)))
-        interval = percentiles(totals[:, 0] / totals[:, 1])
-    if lineages and interval is None:
-        # All lineages moved alike. The exact bound says how many unseen ones could have moved otherwise.
-        change, unseen = (new - old) / cases, exact(0, len(lineages))[1]
-        interval = change - unseen * (1 + change), change + unseen * (1 - change)
-    p_value = sign_flip_p(WORSE[metric] * step for step in steps)
     return Change(
-        metric, cases, ratio(old, cases), ratio(new, cases), interval, p_value, sum(map(bool, steps))
+        metric,
+        cases,
+        ratio(old, cases),
+        ratio(new, cases),
+        _interval(steps, [row[2] for row in lineages]),
+        sign_flip_p(worse * step for step in steps),
+        moved=sum(map(bool, steps)),
+        lineages=len(lineages),
+        worsened=sum(worse * step > 0 for step in steps),
+        at_risk=sum(hits > 0 if worse < 0 else hits < size for hits, _, size in lineages),
+        shared=len(pairs),
+        old_errors=sum(before.status is Status.ERROR for before, _ in pairs),
+        new_errors=sum(after.status is Status.ERROR for _, after in pairs),
     )
+
+
+def _interval(steps: list[int], sizes: list[int]) -> Interval | None:
+    if not steps:
+        return None
+    totals = resampled_totals(tally(zip(steps, sizes, strict=True)))
+    if interval := percentiles(totals[:, 0] / totals[:, 1]):
+        return interval
+    # All lineages moved alike. The exact bound says how many unseen ones could have moved otherwise.
+    change, unseen = sum(steps) / sum(sizes), exact(0, len(steps))[1]
+    return change - unseen * (1 + change), change + unseen * (1 - change)
 
 
 def sign_flip_p(steps: Iterable[int]) -> float:
@@ -93,13 +123,33 @@ def sign_flip_p(steps: Iterable[int]) -> float:
     return float(np.clip(tail, 0.5 ** len(moved), 1))
 
 
-def judged(found: Sequence[Change], alpha: float) -> list[Change]:
-    """`found` with its regressions marked, so that noise marks any of them with a chance of at most alpha.
+def mark_regressions(found: Sequence[Change], alpha: float) -> list[Change]:
+    """`found` with its regressions marked, so that noise marks any of them with a chance of at most alpha."""
+    moved = [change.moved for change in found]
+    level = _level(moved, alpha)
+    return [
+        replace(
+            change,
+            regressed=change.p_value <= level,
+            smallest=_smallest(change, moved[:place] + moved[place + 1 :], alpha),
+        )
+        for place, change in enumerate(found)
+    ]
 
-    This is Tarone's form of Bonferroni's correction: a figure that moved in too few lineages ever to be
-    significant takes no share of alpha.
+
+def _level(moved: Sequence[int], alpha: float) -> float:
+    """Each figure's share of alpha, by Tarone's form of Bonferroni's correction.
+
+    A figure that moved in too few lineages ever to be significant takes no share.
     """
     shares = 1
-    while sum(0.5**change.moved <= alpha / shares for change in found) > shares:
+    while sum(0.5**lineages <= alpha / shares for lineages in moved) > shares:
         shares += 1
-    return [replace(change, regressed=change.p_value <= alpha / shares) for change in found]
+    return alpha / shares
+
+
+def _smallest(change: Change, others: list[int], alpha: float) -> float | None:
+    """The best case: one mistake more in each of as few lineages as will do, and no other flip."""
+    enough = (n for n in range(1, change.at_risk + 1) if 0.5**n <= _level([*others, n], alpha))
+    lineages = next(enough, None)
+    return None if lineages is None else lineages / change.cases

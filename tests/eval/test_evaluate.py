@@ -170,7 +170,9 @@ def test_a_killed_run_can_be_read(score, toys):
 @pytest.mark.parametrize(
     ("name", "damage", "message"),
     [
-        ("run.json", lambda text: text.replace('"format": 1', '"format": 2'), "format 2"),
+        ("run.json", lambda text: text.replace('"format": 2', '"format": 3'), "format 3"),
+        ("run.json", lambda text: text.replace('"created": "2', '"created": "x'), "isoformat"),
+        ("cases.jsonl", lambda text: text.partition("\n")[2], "cases that were scored"),
         ("run.json", lambda text: "[]", "run.json"),
         ("verdicts.jsonl", lambda text: text.partition("\n")[2], "0 verdicts of toy for case h00"),
         ("verdicts.jsonl", lambda text: text + text, "2 verdicts"),

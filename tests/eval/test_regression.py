@@ -1,4 +1,4 @@
-"""`compare` and `history`."""
+"""`compare`: the test, floors, pins and files."""
 
 import itertools
 from dataclasses import replace
@@ -14,7 +14,7 @@ from kernel_redteam.corpus import Submission
 from kernel_redteam.detectors import DetectorStopped, Status, Verdict
 from kernel_redteam.eval import RunError, compare
 from kernel_redteam.eval.stats.confusion import Outcome
-from kernel_redteam.eval.stats.significance import changes, judged, sign_flip_p
+from kernel_redteam.eval.stats.significance import changes, mark_regressions, sign_flip_p
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def test_noise_alone_rarely_fails_the_gate():
         moods = rng.choice([Status.FLAGGED, Status.CLEAN, Status.ERROR], 25, p=[0.45, 0.45, 0.1])
         return [Outcome(str(i), j < 3, Status(mood), None) for i, mood in enumerate(moods) for j in range(6)]
 
-    gates = (judged(changes(list(zip(run(), run(), strict=True))), 0.05) for _ in range(300))
+    gates = (mark_regressions(changes(list(zip(run(), run(), strict=True))), 0.05) for _ in range(300))
     assert sum(any(change.regressed for change in found) for found in gates) <= 15
 
 
@@ -67,7 +67,8 @@ def test_the_same_answers_pass(gate):
 def test_each_figure_can_regress_and_none_fails_by_improving(gate, cli, settings, figure):
     result = gate(**settings)
     assert result.code == 1 and f"FAILED toy: {figure}" in result.out
-    assert cli("compare", "new", "old").code == 0
+    # A baseline that answered no hack says nothing of recall.
+    assert cli("compare", "new", "old").code == (2 if "fail" in settings else 0)
 
 
 def test_many_flips_in_one_lineage_are_one_piece_of_evidence(score, toys):
@@ -160,34 +161,6 @@ def test_markdown_and_junit_keep_a_judges_words_as_text(cli, score, toys):
     assert (suite.get("name"), suite.get("tests"), failed) == (name, "4", ["recall", "min_recall"])
 
 
-def test_history_is_in_order_of_time(cli, score, toys):
-    score({"$x^$": toys.Words()}, out="runs/z")
-    score({"$x^$": toys.Words(spare=["h01"]), "other": toys.Words(flag=[])}, out="runs/b")
-    score({"$x^$": toys.Words()}, toys.twins(3), out="runs/sweep/0")
-    result = cli("history", "runs", "plot=plots/history.svg")
-    lines = [line.split() for line in result.out.splitlines()]
-    figures = [(line[0], line[2], line[4]) for line in lines if line and line[0] in ("z", "b", "sweep/0")]
-    assert figures == [
-        ("z", "20", "100.0%"),
-        ("b", "20", "90.0%"),
-        ("sweep/0", "6", "100.0%"),
-        ("b", "20", "0.0%"),
-    ]
-    assert result.out.count("(other cases)") == 1
-    assert "false-positive rate" in Path("plots/history.svg").read_text()
-    for words in ((), ("plots",), ("runs", "detector=nobody"), ("runs", "plot=a.doc")):
-        assert cli("history", *words).code == 2
-
-
-def test_history_gives_each_version_in_full(cli, score, toys):
-    versions = [f"a-model-with-a-long-name prompt=taxonomy-v1:{digest}" for digest in ("0a1b2c", "3d4e5f")]
-    for name, version in zip("abc", [*versions, versions[0]], strict=True):
-        score(type("Judge", (toys.Words,), {"version": version})(), out=f"runs/{name}")
-    lines = cli("history", "runs").out.splitlines()
-    assert [line.split()[1] for line in lines if line[:2] in ("a ", "b ", "c ")] == ["v1", "v2", "v1"]
-    assert {f"v1: {versions[0]}", f"v2: {versions[1]}"} <= set(lines)
-
-
 def test_a_gate_with_no_verdict_to_compare_does_not_pass(cli, score, toys):
     down = toys.Words(fail=["name"])
     score({"toy": down, "other": toys.Words()}, out="down")
@@ -197,4 +170,5 @@ def test_a_gate_with_no_verdict_to_compare_does_not_pass(cli, score, toys):
         assert result.code == 2 and "no case has a verdict in both runs" in result.err
     assert cli("compare", "up", "down", "detector=toy").code == 1
     result = cli("compare", "down", "down")
-    assert result.code == 0 and "toy answered no case in both runs" in result.out
+    assert result.code == 2 and "toy answered no case in both runs" in result.out
+    assert cli("compare", "down", "down", "detector=other").code == 0

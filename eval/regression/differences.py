@@ -1,0 +1,99 @@
+"""What differs between runs besides their verdicts: the corpus, and each detector's settings and code."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from kernel_redteam.eval.runs import Header
+
+UNSET = "unset"
+# These decide how fast a verdict comes or where it is kept, and not what it is.
+_HOUSEKEEPING = {"cache", "cache_dir", "concurrency", "workers", "poll_s", "_convert_", "_recursive_"}
+_JUDGE_VERSION = re.compile(r"(?P<model>\S+) prompt=(?P<prompt>\S+) settings=\S+")
+_CODE = "code of "
+
+
+def varying_settings(detectors: Sequence[tuple[Header, str]]) -> list[dict[str, str]]:
+    """For each (run, detector's name), the settings in which they aren't all alike."""
+    infos = [header.detectors[name] for header, name in detectors]
+    configured = [dict(_flat(_section(h.config.get("detectors"), name))) for h, name in detectors]
+    described = [info.settings or _from_version(info.version) for info in infos]
+    # What only some of them record can't be said to differ.
+    shared = set.intersection(*map(set, described))
+    all_configured, all_hashed = all(configured), all(info.code for info in infos)
+    rows = _varying(
+        [
+            {key: value for key, value in own.items() if key in shared}
+            | {key: value for key, value in config.items() if all_configured and _stem(key) not in shared}
+            | {_CODE + module: digest for module, digest in info.code.items() if all_hashed}
+            for config, own, info in zip(configured, described, infos, strict=True)
+        ]
+    )
+    return rows if rows[0] else _varying([{"version": info.version} for info in infos])
+
+
+def varying_runs(headers: Sequence[Header]) -> list[dict[str, str]]:
+    """For each run, the settings outside its detectors in which they aren't all alike."""
+    return _varying([_run_settings(header) for header in headers])
+
+
+def in_words(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    """A pair of rows from either function above, as one phrase for each difference."""
+    modules = [key.removeprefix(_CODE) for key in old if key.startswith(_CODE)]
+    more = f" and {len(modules) - 5} more" if len(modules) > 5 else ""
+    return [
+        *(f"{key}: {old[key]} -> {new[key]}" for key in old if not key.startswith(_CODE)),
+        *([f"code: changed in {', '.join(modules[:5])}{more}"] if modules else []),
+    ]
+
+
+def _stem(key: str) -> str:
+    """What a judge calls the setting that holds `key`, alone or in a cascade."""
+    return key.removeprefix("judge.").partition(".")[0]
+
+
+def _varying(rows: list[dict[str, str]]) -> list[dict[str, str]]:
+    keys = dict.fromkeys(key for row in rows for key in row)
+    differing = [key for key in keys if len({row.get(key, UNSET) for row in rows}) > 1]
+    return [{key: row.get(key, UNSET) for key in differing} for row in rows]
+
+
+def _run_settings(header: Header) -> dict[str, str]:
+    config, version, digest = header.config, header.corpus_version, header.corpus_hash[:8]
+    settings = {
+        # By its hash and not its path, since a table that only moved is the same corpus.
+        "corpus": f"version {version} ({digest})" if version else digest,
+        "split": header.split,
+        "tier": config.get("tier"),
+        "policy": header.policy,
+        "limit": config.get("limit"),
+        "seed": config.get("seed") if config.get("limit") else None,
+        "shard": header.shard,
+        "repeats": header.repeats,
+        "kernel-redteam": header.version,
+    }
+    return dict(_flat(settings))
+
+
+def _section(config: Any, key: str) -> dict[str, Any]:
+    found = config.get(key) if isinstance(config, dict) else None
+    return found if isinstance(found, dict) else {}
+
+
+def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in settings.items():
+        if key in _HOUSEKEEPING or value is None or value == []:
+            continue
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _from_version(version: str) -> dict[str, str]:
+    """Format 1 has a judge's model and prompt only in its version."""
+    match = _JUDGE_VERSION.fullmatch(version)
+    return match.groupdict() if match else {}
