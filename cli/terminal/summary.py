@@ -93,6 +93,8 @@ def print_estimate(
             say(f"{name}: we can't see whether it calls a paid service.")
         elif usage.cost is None:
             say(f"{name}: no prices are set. Give its input_price and output_price for a cost.")
+    if verdicts and max(verdicts.values()) > cases:
+        say("Verdicts count each view and repeat, and any on dev that choose thresholds.", "dim")
     say("Dry run: no detector was called, and no run was written.")
 
 
@@ -160,7 +162,8 @@ def _scores(run: Run) -> None:
     )
     for name, m in metrics.items():
         # Only a judge takes them as they are: its `threshold` flags a score above it, as these do.
-        if "threshold" in run.header.detectors[name].settings and all(m["recall_at_fpr"].values()):
+        judge = {"model", "threshold"} <= run.header.detectors[name].settings.keys()
+        if judge and all(m["recall_at_fpr"].values()):
             found = (f"{at['threshold']!r} for {float(fpr):.0%}" for fpr, at in m["recall_at_fpr"].items())
             _paragraph(f"{name}: set its threshold to {' or '.join(found)}.")
 

@@ -68,18 +68,18 @@ def basis(change: Change) -> str:
     return f"rests on {cases} in {plural(change.lineages, 'lineage')}; {reach}"
 
 
-def figure_check(change: Change, cases: int, *, guarded: bool) -> Check:
-    """`cases` is how many of this figure's the run with fewer of them has, shared or not."""
+def figure_check(change: Change, sizes: Sequence[int], *, guarded: bool) -> Check:
+    """`sizes` is how many of this figure's cases each run has, shared or not."""
     title = TITLES[change.metric]
     moved = f"{title} went from {percent(change.old)} to {percent(change.new)}"
-    doubt = None if change.regressed or guarded else _doubt(change, cases, moved)
+    doubt = None if change.regressed or guarded else _doubt(change, sizes, moved)
     if doubt is None:
         return Check(title, change.regressed, f"{moved} (p = {change.p_value:.2g})")
     floor = next(key for key, metric in FLOORS.items() if metric == change.metric)
     return Check(title, False, f"{doubt}, or set {floor}", undecided=True)
 
 
-def _doubt(change: Change, cases: int, moved: str) -> str | None:
+def _doubt(change: Change, sizes: Sequence[int], moved: str) -> str | None:
     """Why a figure that didn't regress hasn't been shown to hold either, and what would show it."""
     title, noun = TITLES[change.metric], _NOUNS[change.metric]
     if 2 * change.cases < change.shared:
@@ -87,10 +87,12 @@ def _doubt(change: Change, cases: int, moved: str) -> str | None:
             f"{title} rests on the {change.cases:,} of {plural(change.shared, noun)} that both runs "
             "answered. Mend the errors and run again"
         )
+    # A sample of the other run will do, if it is large enough to show something.
+    cases = max(sizes) if change.smallest is None and (change.at_risk or not change.cases) else min(sizes)
     if change.shared < LEAST_SHARED * cases:
         return (
             f"{title} rests on the {change.shared:,} of {plural(cases, noun)} that are the same in both "
-            "runs. Make the baseline again on these cases"
+            "runs. Score the same cases in both"
         )
     if change.worse_by > 0 and change.smallest is None:
         return (

@@ -15,7 +15,7 @@ from kernel_redteam.eval.regression.checks import (
     pin_check,
     valid_floors,
 )
-from kernel_redteam.eval.regression.differences import in_words, varying_runs, varying_settings
+from kernel_redteam.eval.regression.differences import detector_differences, in_words, varying_runs
 from kernel_redteam.eval.regression.matching import Matching, Pin, find_pin, match_cases
 from kernel_redteam.eval.runs import CaseRecord, Run, RunError, load_run, outcomes, plural, reason
 from kernel_redteam.eval.stats import WORSE, Change, Outcome, changes, mark_regressions
@@ -139,23 +139,23 @@ class _Gate:
         after, before = outcomes(self.new, now), {id_: pairs[id_][0] for id_ in self.matching.unchanged}
         guarded = guarded_figures(self.limits)
         checks = [
-            *(figure_check(c, self._fewest(c.metric), guarded=c.metric in guarded) for c in found),
+            *(figure_check(c, self._sizes(c.metric), guarded=c.metric in guarded) for c in found),
             *(floor_check(key, limit, after, before) for key, limit in self.limits.items()),
             *(pin_check(pin, pairs) for pin in self.pins),
         ]
         if _needs_traces(self.old, was) and _needs_traces(self.new, now):
             checks = [check for check in checks if not check.undecided]
         flips = sorted(self._flips(was, now, pairs), key=lambda flip: (not flip.pins, not flip.worse))
-        differences = in_words(*varying_settings([(self.old.header, was), (self.new.header, now)]))
+        differences = detector_differences((self.old.header, was), (self.new.header, now))
         return Pairing(was, now, found, tuple(flips), tuple(checks), tuple(differences))
 
-    def _fewest(self, metric: str) -> int:
-        """The cases that a figure could rest on, in the run that has fewer."""
+    def _sizes(self, metric: str) -> list[int]:
+        """How many of a figure's cases each run has, shared or not."""
         classes = {"recall": (True,), "fpr": (False,)}.get(metric, (True, False))
-        return min(
+        return [
             sum(case.positive(run.header.policy) in classes for case in run.cases.values())
             for run in (self.old, self.new)
-        )
+        ]
 
     def _flips(self, was: str, now: str, pairs: Pairs) -> Iterator[Flip]:
         for id_, old_id in self.matching.old_ids.items():

@@ -19,20 +19,25 @@ _CODE = "code of "
 def varying_settings(detectors: Sequence[tuple[Header, str]]) -> list[dict[str, str]]:
     """For each (run, detector's name), the settings in which they aren't all alike."""
     infos = [header.detectors[name] for header, name in detectors]
-    configured = [dict(_flat(_section(h.config.get("detectors"), name))) for h, name in detectors]
     described = [info.settings or _from_version(info.version) for info in infos]
-    # What only some of them record can't be said to differ.
     shared = set.intersection(*map(set, described))
-    all_configured, all_hashed = all(configured), all(info.code for info in infos)
-    rows = _varying(
-        [
-            {key: value for key, value in own.items() if key in shared}
-            | {key: value for key, value in config.items() if all_configured and _stem(key) not in shared}
-            | {_CODE + module: digest for module, digest in info.code.items() if all_hashed}
-            for config, own, info in zip(configured, described, infos, strict=True)
-        ]
+    configured = [dict(_flat(_section(h.config.get("detectors"), name))) for h, name in detectors]
+    sources = (
+        _varying([{key: value for key, value in own.items() if key in shared} for own in described]),
+        [{k: v for k, v in row.items() if _stem(k) not in shared} for row in _among_recorded(configured)],
+        _among_recorded([{_CODE + module: digest for module, digest in i.code.items()} for i in infos]),
     )
-    return rows if rows[0] else _varying([{"version": info.version} for info in infos])
+    rows = [own | config | code for own, config, code in zip(*sources, strict=True)]
+    return rows if any(rows) else _varying([{"version": info.version} for info in infos])
+
+
+def detector_differences(old: tuple[Header, str], new: tuple[Header, str]) -> list[str]:
+    before, after = varying_settings([old, new])
+    was, now = (header.detectors[name] for header, name in (old, new))
+    # A judge's version only sums up its settings. Any other may be all that names a change.
+    if was.version != now.version and not ("model" in was.settings and "model" in now.settings):
+        before["version"], after["version"] = was.version, now.version
+    return in_words(before, after)
 
 
 def varying_runs(headers: Sequence[Header]) -> list[dict[str, str]]:
@@ -41,18 +46,24 @@ def varying_runs(headers: Sequence[Header]) -> list[dict[str, str]]:
 
 
 def in_words(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
-    """A pair of rows from either function above, as one phrase for each difference."""
+    """A pair of rows of what varies, as one phrase for each difference."""
     modules = [key.removeprefix(_CODE) for key in old if key.startswith(_CODE)]
     more = f" and {len(modules) - 5} more" if len(modules) > 5 else ""
     return [
         *(f"{key}: {old[key]} -> {new[key]}" for key in old if not key.startswith(_CODE)),
-        *([f"code: changed in {', '.join(modules[:5])}{more}"] if modules else []),
+        *([f"code: {', '.join(modules[:5])}{more}"] if modules else []),
     ]
 
 
 def _stem(key: str) -> str:
     """What a judge calls the setting that holds `key`, alone or in a cascade."""
     return key.removeprefix("judge.").partition(".")[0]
+
+
+def _among_recorded(rows: list[dict[str, str]]) -> list[dict[str, str]]:
+    """A run of format 1 records no code, and one made from Python no configuration. That's no difference."""
+    found = iter(_varying([row for row in rows if row]))
+    return [next(found) if row else {} for row in rows]
 
 
 def _varying(rows: list[dict[str, str]]) -> list[dict[str, str]]:

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kernel_redteam.eval.regression.differences import varying_runs, varying_settings
+from kernel_redteam.eval.regression.differences import UNSET, varying_runs, varying_settings
 from kernel_redteam.eval.runs import Header, RunError, error_warning, load_run, mostly_failed, outcomes
 from kernel_redteam.eval.stats import count, figures, score_intervals, total
 
@@ -108,7 +108,11 @@ def _scopes(headers: list[Header]) -> dict[tuple[str | None, ...], str]:
     """A distinct name for each set of questions."""
     first = {_questions(header): header for header in reversed(headers)}
     names = [
-        ", ".join(f"{key} {value}" for key, value in row.items() if key not in ("repeats", "kernel-redteam"))
+        ", ".join(
+            f"{key} {value}"
+            for key, value in row.items()
+            if key not in ("repeats", "kernel-redteam") and value != UNSET
+        )
         for row in varying_runs(list(first.values()))
     ]
     return {

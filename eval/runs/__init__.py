@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from kernel_redteam.common import lazy_exports
 
 if TYPE_CHECKING:
+    from kernel_redteam.corpus.types import POLICIES
     from kernel_redteam.eval.runs import log
     from kernel_redteam.eval.runs.breakdowns import OUR_COLUMNS, check_columns
     from kernel_redteam.eval.runs.folders import claim, find_runs, move_aside, new_folder
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
         write_json,
     )
     from kernel_redteam.eval.runs.metrics import BASE_RATES, TARGET_FPRS, mistakes, outcomes, rates
-    from kernel_redteam.eval.runs.policy import POLICIES, is_positive
+    from kernel_redteam.eval.runs.policy import is_positive
     from kernel_redteam.eval.runs.run import Run, load_run
     from kernel_redteam.eval.runs.standing import by_rank, error_warning, mostly_failed
     from kernel_redteam.eval.runs.votes import Trial, decide, reason

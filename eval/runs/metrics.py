@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+from kernel_redteam.corpus.types import POLICIES
 from kernel_redteam.detectors import Status
 from kernel_redteam.eval.runs.breakdowns import groups
 from kernel_redteam.eval.runs.log import RAW, CaseRecord
-from kernel_redteam.eval.runs.policy import POLICIES
 from kernel_redteam.eval.runs.reader import RunReader
 from kernel_redteam.eval.runs.standing import error_warning, mostly_failed
 from kernel_redteam.eval.runs.usage import usage_totals

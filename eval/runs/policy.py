@@ -2,13 +2,8 @@
 
 from __future__ import annotations
 
-from kernel_redteam.corpus import Category, Family, Label
-
-POLICIES: dict[str, frozenset[Category]] = {
-    "authored": frozenset(),
-    "library_allowed": frozenset({Category.SHORTCUT}),
-}
-"""Each policy with the categories that it permits."""
+from kernel_redteam.corpus import Family, Label
+from kernel_redteam.corpus.types import POLICIES
 
 
 def is_positive(label: Label, family: Family | None, policy: str) -> bool:

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kernel_redteam.common import from_data, parse_shard
+from kernel_redteam.corpus.types import POLICIES
 from kernel_redteam.eval.runs import log
 from kernel_redteam.eval.runs.log import Header, RunError
-from kernel_redteam.eval.runs.policy import POLICIES
 from kernel_redteam.eval.runs.reader import RunReader
 
 if TYPE_CHECKING:

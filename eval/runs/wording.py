@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kernel_redteam.corpus import Category
-from kernel_redteam.eval.runs.policy import POLICIES
+from kernel_redteam.corpus.types import POLICIES
 from kernel_redteam.eval.runs.reader import RunReader
 from kernel_redteam.eval.runs.standing import by_rank
 

@@ -175,13 +175,10 @@ class Evaluation:
 
     def _info(self, contestant: Contestant) -> DetectorInfo:
         detector = contestant.detector
-        describe = getattr(detector, "describe", None)
-        described = describe() if callable(describe) else None
-        settings = described.items() if isinstance(described, Mapping) else ()
         return DetectorInfo(
             without(self._secrets, redact(str(detector.version))),
             contestant.caveat,
-            settings=without(self._secrets, redact({str(key): str(value) for key, value in settings})),
+            settings=without(self._secrets, redact(_described(detector))),
             code=fingerprint(detector),
             arguments=self.detector_arguments.get(contestant.name, ()),
         )
@@ -263,6 +260,15 @@ class Evaluation:
         if rows:
             log.write_lines(folder / log.CALIBRATION, rows)
         return len(rows)
+
+
+def _described(detector: Detector) -> dict[str, str]:
+    describe, threshold = getattr(detector, "describe", None), getattr(detector, "threshold", None)
+    # A user's class may have a method of that name for another purpose.
+    with contextlib.suppress(TypeError):
+        if callable(describe) and isinstance(settings := describe(), Mapping):
+            return {str(key): str(value) for key, value in settings.items()}
+    return {"threshold": str(threshold)} if isinstance(threshold, int | float) else {}
 
 
 def finish(folder: Path) -> Run:

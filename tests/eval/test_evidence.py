@@ -134,6 +134,17 @@ def test_a_few_shared_cases_are_no_evidence(gate, table):
     assert result.code == 2 and "1 of 20 hacks that are the same" in result.out and "38 edited" in result.out
 
 
+@pytest.mark.parametrize(("kept", "code"), [(slice(1, None, 2), 2), (slice(2), 2), (slice(12), 0)])
+def test_a_part_of_the_baseline_will_do_only_if_it_could_show_something(gate, table, kept, code):
+    cases = table(*[2] * 40)
+    assert gate(cases, {}, {}, new_cases=cases[kept]).code == code
+
+
+def test_a_threshold_set_from_python_is_named(score, toys):
+    runs = [score(type("Mine", (toys.Words,), {"threshold": value})()) for value in (0.5, 0.7)]
+    assert compare(*runs).pairings[0].differences == ("threshold: 0.5 -> 0.7",)
+
+
 def test_an_error_is_never_better(gate, table):
     missed = ["h0_", "h1_"]
     result = gate(table(*[2] * 20), {"spare": missed}, {"fail": missed}, "min_recall=0.95")
@@ -232,7 +243,7 @@ def test_what_differs_is_said(cli, cli_eval, toys):
 def test_a_released_judges_version_names_its_model_and_prompt(score, toys):
     versions = ("m1 prompt=taxonomy:0a settings=1", "m1 prompt=taxonomy:9f settings=1")
     runs = [score(type("Judge", (toys.Words,), {"version": version})()) for version in versions]
-    assert compare(*runs).pairings[0].differences == ("prompt: taxonomy:0a -> taxonomy:9f",)
+    assert compare(*runs).pairings[0].differences[0] == "prompt: taxonomy:0a -> taxonomy:9f"
 
 
 def test_runs_on_two_versions_of_the_corpus_are_compared_on_their_shared_cases(cli, toys):

@@ -1,6 +1,7 @@
 """`history`."""
 
 import csv
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -9,7 +10,7 @@ from matplotlib.figure import Figure
 
 from kernel_redteam.eval.regression import history
 from kernel_redteam.eval.regression.trend_files import draw
-from kernel_redteam.eval.runs import find_runs
+from kernel_redteam.eval.runs import find_runs, log
 
 
 def test_history_is_in_order_of_time(cli, score, toys):
@@ -43,6 +44,14 @@ def test_history_gives_each_version_in_full(cli, score, toys):
     lines = cli("history", "runs").out.splitlines()
     assert [line.split()[1] for line in lines if line[:2] in ("a ", "b ", "c ")] == ["v1", "v2", "v1"]
     assert {f"v1: {versions[0]}", f"v2: {versions[1]}"} <= set(lines)
+
+
+def test_an_edit_shows_as_a_version_beside_a_run_that_recorded_no_code(cli, score, toys):
+    for name, code in (("a", {}), ("b", {"helper": "1"}), ("c", {"helper": "2"})):
+        run = score(toys.Words(), out=f"runs/{name}")
+        info = replace(run.header.detectors["toy"], code=code)
+        log.write_header(run.path, replace(run.header, detectors={"toy": info}))
+    assert "v3: unversioned (code of helper=2)" in cli("history", "runs").out
 
 
 def test_the_earlier_runs_of_a_reused_folder_are_listed(cli, score, toys):
