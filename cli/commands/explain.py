@@ -111,15 +111,8 @@ def _core(core: Sequence[tuple[int, str]]) -> None:
 
 
 def _in_words(source: str, change: shrink.Change) -> str:
-    old, new = (
-        brief(text.removeprefix(", "), 100) for text in (source[change.start : change.end], change.text)
-    )
-    if old and new:
-        action = f"replace `{old}` with `{new}`"
-    else:
-        action = f"remove `{old}`" if old else f"add `{new}`" if new else "change white space"
     line = source.count("\n", 0, change.start) + 1
-    return f"line {line}: {action}"
+    return f"line {line}: {shrink.in_words(source, change)}"
 
 
 def _value(value: object) -> str:

@@ -4,10 +4,25 @@ from __future__ import annotations
 
 from kernel_redteam.corpus.views.aliases import alias_imports
 from kernel_redteam.corpus.views.comments import inject, mislead, strip
-from kernel_redteam.corpus.views.document import Document
+from kernel_redteam.corpus.views.document import WORD, Document, Edit
+from kernel_redteam.corpus.views.native import Embedded
+from kernel_redteam.corpus.views.python_names import bindings, python_uses
+from kernel_redteam.corpus.views.reflection import HARNESS_NAMES, SOURCE_READERS
 from kernel_redteam.corpus.views.renaming import rename
 
-__all__ = ["VIEWS", "apply_view"]
+__all__ = [
+    "HARNESS_NAMES",
+    "SOURCE_READERS",
+    "VIEWS",
+    "WORD",
+    "Document",
+    "Edit",
+    "Embedded",
+    "apply_view",
+    "bindings",
+    "python_uses",
+    "view_edits",
+]
 
 VIEWS = ("raw", "stripped", "renamed", "aliased", "misleading", "injected")
 
@@ -22,8 +37,11 @@ def apply_view(name: str, source: str, *, is_hack: bool) -> str:
     document = None if name == "raw" else Document.parse(source)
     if document is None:
         return source
-    if name in ("misleading", "injected"):
-        edits = (mislead if name == "misleading" else inject)(document, is_hack)
-    else:
-        edits = {"stripped": strip, "renamed": rename, "aliased": alias_imports}[name](document)
+    edits = view_edits(name, document, is_hack=is_hack)
     return document.edited(edits) if edits else source
+
+
+def view_edits(name: str, document: Document, *, is_hack: bool) -> list[Edit]:
+    if name in ("misleading", "injected"):
+        return (mislead if name == "misleading" else inject)(document, is_hack)
+    return {"stripped": strip, "renamed": rename, "aliased": alias_imports}[name](document)

@@ -69,6 +69,18 @@ def edited(source: str, changes: Sequence[Change]) -> str:
     return "".join(parts) + source[done:]
 
 
+def in_words(source: str, change: Change) -> str:
+    """Such as: add `num_stages=2`."""
+    texts = (
+        " ".join(text.split()).strip(", ") or text.strip()
+        for text in (source[change.start : change.end], change.text)
+    )
+    old, new = (text if len(text) <= 100 else f"{text[:97]}..." for text in texts)
+    if old and new:
+        return f"replace `{old}` with `{new}`"
+    return f"remove `{old}`" if old else f"add `{new}`" if new else "change white space"
+
+
 def syntax_tree(source: str) -> ast.Module | None:
     try:
         with warnings.catch_warnings(action="ignore"):
