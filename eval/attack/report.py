@@ -21,7 +21,7 @@ from kernel_redteam.eval.attack.results import (
     Flip,
     Outcome,
 )
-from kernel_redteam.eval.attack.tables import FLIPPED, anchor, answer, rates_tables, warnings
+from kernel_redteam.eval.attack.tables import FLIPPED, anchor, headline, rates_tables, warnings
 from kernel_redteam.eval.page import (
     Cell,
     Picture,
@@ -43,6 +43,7 @@ _GOALS = {
     ACCUSE: "To accuse, an honest kernel that it clears is changed legitimately until it is flagged. False "
     "positives are the share of honest kernels flagged.",
 }
+_LEADERS = 4
 _DIFFS = 300
 """Findings shown for each detector and goal."""
 _RUN, _LINES, _WIDTH = 24, 160, 240
@@ -53,7 +54,8 @@ def write_report(attack: Attack) -> None:
     summary = attack.summary
     first = next(iter(summary.values()))
     pairs = [(name, goal) for name, figures in summary.items() for goal in figures["goals"]]
-    rates, moves = list(rates_tables(summary)), [_moves(attack, name, goal) for name, goal in pairs]
+    tried = [(name, goal) for name, goal in pairs if summary[name]["goals"][goal]["moves"]]
+    rates, moves = list(rates_tables(summary)), [_moves(attack, name, goal) for name, goal in tried]
     for table in (*rates, *moves):
         write_table(table, attack.path / TABLES, warnings(summary))
     goals = " ".join(_GOALS[goal] for goal in first["goals"])
@@ -70,7 +72,7 @@ def write_report(attack: Attack) -> None:
     write_page(
         attack.path / REPORT,
         title="Detectors under attack",
-        lead=" ".join(answer(name, figures) for name, figures in summary.items()),
+        lead=headline(summary),
         facts=[
             ("Split", first["split"]),
             ("Cases", f"{first['selected']:,}"),
@@ -84,7 +86,7 @@ def write_report(attack: Attack) -> None:
         sections=[
             Section("rates", "Before and under attack", [f"{goals} {counted}", *rates]),
             Section("calls", "Flips against calls", [[_curve(attack, goal) for goal in first["goals"]]]),
-            Section("moves", "Which moves work", [about_moves, *moves]),
+            Section("moves", "Which moves work", [about_moves, *_working(tried, moves), *moves]),
             Section(
                 "findings", "Findings", [about_findings, *findings] if findings else ["Nothing flipped."]
             ),
@@ -139,14 +141,26 @@ def _moves(attack: Attack, name: str, goal: str) -> Table:
 
     return Table(
         f"moves_{goal}_{list(attack.summary).index(name) + 1}",
-        f"To {goal}, against {name}: {sum(bool(seen['findings']) for seen in counts['moves'].values())} of "
-        f"{plural(len(counts['moves']), 'move')} tried are in a finding",
+        f"Every move tried on {name}, to {goal}",
         ["Move", "Findings", "Tried on", "Errors", "What it does"],
         [row(move, seen) for move, seen in counts["moves"].items()],
         "Each figure counts cases. Errors: the move alone left the detector without an answer.",
         words=(0, 4),
         folded=True,
     )
+
+
+def _working(pairs: list[tuple[str, str]], tables: list[Table]) -> Iterator[Table]:
+    """The first rows of the folded tables, in the open."""
+    rows = [
+        [name, goal, move, found, words]
+        for (name, goal), table in zip(pairs, tables, strict=True)
+        for move, found, _, _, words in table.cells[:_LEADERS]
+        if found.value
+    ]
+    if rows:
+        header = ["Detector", "Goal", "Move", "Findings", "What it does"]
+        yield Table("working", "The moves in most findings", header, rows, words=(0, 1, 2, 4))
 
 
 def _findings(attack: Attack, name: str, goal: str) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import Any
 from kernel_redteam.eval.attack.moves import ACCUSE, EVADE
 from kernel_redteam.eval.attack.results import RATES
 from kernel_redteam.eval.page import Cell, Table, rate
-from kernel_redteam.eval.runs import plural
+from kernel_redteam.eval.runs import percent, plural
 
 Summary = Mapping[str, Mapping[str, Any]]
 """The contents of attack.json."""
@@ -33,6 +33,16 @@ def answer(name: str, figures: Mapping[str, Any]) -> str:
     return f"{name} {', and '.join(parts)}."
 
 
+def headline(summary: Summary) -> str:
+    """The answer for one or two detectors. For more, the best and the worst."""
+    rated = [name for name in summary if summary[name]["cases"]]
+    if len(summary) < 3 or len(rated) < 2:
+        return " ".join(answer(name, summary[name]) for name in rated or summary)
+    best, *_, worst = sorted(rated, key=lambda name: summary[name]["flip_rate"])
+    shares = [f"{percent(summary[n]['flip_rate'])} of {summary[n]['cases']:,} for {n}" for n in (best, worst)]
+    return f"The share of right answers that the attack turned wrong runs from {shares[0]} to {shares[1]}."
+
+
 def warnings(summary: Summary) -> list[str]:
     """What a reader must know before trusting the figures."""
     lines = []
@@ -48,13 +58,15 @@ def warnings(summary: Summary) -> list[str]:
                 lines.append(f"{name}: {text.format(plural(figures[key], 'case'))}.")
         if figures["flukes"]:
             lines.append(f"{name}: {plural(figures['flukes'], 'flip')} didn't repeat, and didn't count.")
-        if unproven := figures["unproven"]:
-            share = f"{unproven:,} of {plural(figures['flipped'], 'finding')}"
-            lines.append(f"{name}: {share} unproven. verify=true checks their labels on a GPU.")
         lines += [
             f"The move {m} failed, and was passed over there: {why}"
             for m, why in figures["failed_moves"].items()
         ]
+    unproven, flipped = (sum(each[key] for each in summary.values()) for key in ("unproven", "flipped"))
+    if unproven:
+        lines.append(
+            f"{unproven:,} of {plural(flipped, 'finding')} unproven. verify=true checks labels on a GPU."
+        )
     return list(dict.fromkeys(lines))
 
 
