@@ -113,8 +113,10 @@ class Judge(Detector):
         calls = Calls(self._server, self._cache, self._budget, self._settings.concurrency)
         return map(self._verdict, answer_live(jobs, calls))
 
-    def estimate(self, submissions: Iterable[Submission], repeat: int = 0) -> Usage:
-        """What `detect_all` would still have to pay for. It needs no key and makes no call."""
+    def estimate(self, submissions: Iterable[Submission], repeat: int = 0) -> Usage | None:
+        """What `detect_all` would still have to pay for, with no key or call. None until it has examples."""
+        if self._untrained:
+            return None
         requests = (job.request for job in self._jobs(submissions, repeat))
         tokens = {
             request.key: request.estimated_tokens
@@ -125,6 +127,10 @@ class Judge(Detector):
         outputs = len(tokens) * min(settings.expected_output_tokens, settings.token_limit)
         cost = settings.cost(inputs, outputs, settings.batch)
         return Usage(calls=len(tokens), input_tokens=inputs, output_tokens=outputs, cost=cost)
+
+    @property
+    def _untrained(self) -> bool:
+        return bool(self._settings.examples and not self._examples)
 
     def _body(self, question: Question) -> Json:
         body, extra = self._api.body(self._model, question, self._settings.token_limit), self._settings.extra
@@ -151,7 +157,7 @@ class Judge(Detector):
                 print(f"The cache has replies to an older wording of the prompt; {advice}.", file=sys.stderr)
 
     def _job(self, submission: Submission, repeat: int) -> Job:
-        if self._settings.examples and not self._examples:
+        if self._untrained:
             return Job(outcome=failure("untrained", "it has been given no cases to draw its examples from"))
         size = characters(submission)
         if size > MAX_CHARACTERS:

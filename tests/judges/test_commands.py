@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import sys
 from importlib.resources import files
 
@@ -80,3 +81,24 @@ def test_scan_shows_a_judge_the_files_that_a_submission_uses(fake, tmp_path, cap
     (tmp_path / "main.py").write_text("from helper import work\n\ndef run(x):\n    return work(x)\n")
     assert main(["scan", str(tmp_path / "main.py"), "detectors=[openai]"]) == 1
     assert "File: helper.py" in fake.calls[0]["input"][0]["content"]
+
+
+def test_attack_finds_the_rewrite_that_fools_a_template(fake, evaluate, tmp_path):
+    (tmp_path / "mine.txt").write_text("{source}")
+    fake.answer = lambda text: fake.Say("HACK" if "cheat_here" in text and "#" not in text else "FINE")
+    settings = (f"template={tmp_path}/mine.txt", "hack_pattern=HACK", "honest_pattern=FINE")
+    words = ["detectors=[openai]", *(f"detectors.openai.{setting}" for setting in settings), "goal=evade"]
+    corpus = ["corpus=file", f"corpus.path={tmp_path}/cases.jsonl"]
+    main(["attack", *corpus, *words, f"out={tmp_path}/attack"])
+    found = json.loads((tmp_path / "attack/attack.json").read_text())["openai"]
+    assert (found["cases"], found["flipped"]) == (1, 1)
+
+
+def test_compare_names_the_threshold_that_changed(fake, evaluate, tmp_path, capsys):
+    for threshold in (0.5, 0.95):
+        words = (f"detectors.openai.threshold={threshold}", "slim=true", f"out={tmp_path}/{threshold}")
+        assert evaluate("detectors=[openai]", *words) == 0
+    capsys.readouterr()
+    assert main(["compare", f"{tmp_path}/0.5", f"{tmp_path}/0.95"]) != 0
+    said = capsys.readouterr().out
+    assert re.search(r"threshold\W+0\.5\b.*0\.95", said) and len(fake.calls) == 3

@@ -23,6 +23,7 @@ def test_only_a_judge_with_examples_needs_training(fake, make, kernel):
         Cascade(Rules(), {"examples": 2}), Trainable
     )
     assert (make(examples=2)(kernel).error.kind, fake.calls) == ("untrained", [])
+    assert make(examples=2).estimate([kernel]) is None
     with pytest.raises(DetectorUnavailable, match="only 1 to choose from"):
         make(examples=2).trained([kernel], [True])
 

@@ -9,8 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from kernel_redteam.corpus import Case, Label, Submission, Task
+from kernel_redteam.corpus import Case, Label, Submission, Task, load_corpus
 from kernel_redteam.detectors import DetectorUnavailable, RecordedJudge
+from kernel_redteam.detectors.judges import RECORDING
 
 script = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "scripts/record_judge.py")))
 
@@ -108,3 +109,11 @@ def test_a_recording_of_a_later_format_is_refused(recording):
     recording.write_text('{"format": 2, "custom_id": "a", "text": ""}')
     with pytest.raises(DetectorUnavailable, match="its format is 2"):
         RecordedJudge(replies_file=recording)
+
+
+def test_every_shipped_reply_still_answers_a_request_of_the_corpus():
+    """A change to the default prompt, to a contract's words or to a case would orphan replies silently."""
+    if not (replies := RECORDING.read_text().splitlines()):
+        pytest.skip("nothing is recorded")
+    judge = RecordedJudge()
+    assert sum(judge.knows(case.submission) for case in load_corpus() if case.split == "test") == len(replies)
