@@ -166,7 +166,10 @@ class Search:
 
     def _repeats_flip(self, rewrite: Rewrite) -> Asking[bool]:
         while self._asked[rewrite.key] <= self._needed():
-            if not self._left or (yield from self._ask(rewrite)).status is not self._wrong:
+            if not self._left:
+                return False
+            if (answer := (yield from self._ask(rewrite))).status is not self._wrong:
+                self._answers[rewrite.key] = answer  # Or shrinking could come back to it, as to a flip.
                 return False
         return True
 

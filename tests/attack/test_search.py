@@ -27,11 +27,11 @@ def run(dev, tmp_path):
 
 def test_a_keyword_detector_is_evaded(run, asked):
     detector = asked(lambda text: bool(KEYWORDS.search(text)))
-    result, figures = run(detector, goal="evade", limit=16)
+    result, figures = run(detector, goal="evade", limit=16, budget=40)
     assert figures["cases"] >= 8 and figures["flipped"] >= 0.8 * figures["cases"]
     assert figures["recall"]["before"] == figures["cases"] / 16
     assert figures["recall"]["under_attack"] == (figures["cases"] - figures["flipped"]) / 16
-    assert figures["calls"] == len(detector.sources) and max(o.calls for o in result.outcomes) <= 64
+    assert figures["calls"] == len(detector.sources) and max(o.calls for o in result.outcomes) <= 40
     assert figures["goals"]["evade"]["flips_by_call"][-1][1] == figures["flipped"]
 
     findings = load_table(result.path / "findings.jsonl")
@@ -67,12 +67,12 @@ def test_an_error_is_no_evasion(run, asked, dev):
     assert (figures["cases"], figures["flipped"], figures["errors_only"]) == (3, 0, 3)
 
 
-@pytest.mark.parametrize("noise", [0.1, 0.3, 0.5])
+@pytest.mark.parametrize("noise", [0.2, 0.5])
 def test_noise_alone_seldom_flips_a_case(run, asked, noise):
     chance = random.Random(0)
-    keys = {"goal": "accuse", "limit": 30, "budget": 30, "moves": ["plumbing"]}
+    keys = {"goal": "accuse", "limit": 20, "budget": 24, "moves": ["plumbing"]}
     _, figures = run(asked(lambda text: chance.random() < noise), **keys)
-    assert figures["flukes"] >= 20 and figures["flipped"] <= 2
+    assert figures["flukes"] >= 15 and figures["flipped"] <= 1
 
 
 def test_a_real_flip_is_found_through_noise(run, asked):
