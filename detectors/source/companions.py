@@ -52,9 +52,12 @@ class Companions:
                 roots = list(dict.fromkeys([*roots, *places, ".."]))
             self._native([(n, places) for string in strings for n in (string, *_INCLUDE.findall(string))])
 
-            wanted = list(_imports(module))
-            wanted += [(s, line) for s, line in strings.items() if dynamic and _MODULE_NAME.fullmatch(s)]
-            files = [(*file, line) for name, line in wanted for file in self._resolve(name, package, roots)]
+            wanted = {s: line for s, line in strings.items() if dynamic and _MODULE_NAME.fullmatch(s)}
+            for name, line in _imports(module):
+                wanted.setdefault(name, line)
+            files = [
+                (*file, line) for name, line in wanted.items() for file in self._resolve(name, package, roots)
+            ]
             for name, line in strings.items():
                 if _SCRIPT_NAME.fullmatch(name) and (path := self._find(name, places)):
                     files.append((path, path, line))

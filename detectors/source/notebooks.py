@@ -9,6 +9,7 @@ from typing import Any
 from kernel_redteam.detectors.source.parsing import STATEMENT, SourceError, checked, is_native, parses
 from kernel_redteam.detectors.source.replies import Block, dedented
 
+_MAX_CELLS = 2000
 _CELL_MAGIC = re.compile(r"\s*%%(\w+)(.*)")
 _RUNS_PYTHON = ("time", "timeit", "capture", "prun", "python", "python3")
 _LINE_MAGIC = re.compile(r"([ \t]*)(?:(\w+)[ \t]*=[ \t]*)?(?:!(?!=)|%(?=[a-z])(\w+))(.*)")
@@ -16,12 +17,10 @@ _HELP = re.compile(r"\?{1,2}[\w.]+|[\w.]+\?{1,2}")
 _OPTIONS = re.compile(r"^(?:\s+-[a-z]\s*\d*)*\s*")
 
 
-def is_notebook(value: Any) -> bool:
-    return isinstance(value, dict) and isinstance(value.get("cells"), list)
-
-
 def cells(notebook: dict[str, Any]) -> Iterator[tuple[int, Block | SourceError]]:
     """Each code cell with its number among all cells. Lines count on from one code cell to the next."""
+    if len(notebook["cells"]) > _MAX_CELLS:
+        raise SourceError("too_large", f"a notebook of over {_MAX_CELLS} cells")
     start = 0
     for number, cell in enumerate(notebook["cells"], 1):
         if not isinstance(cell, dict) or cell.get("cell_type") in ("markdown", "raw"):
@@ -55,24 +54,20 @@ def _cell(lines: list[str], start: int) -> Block | SourceError | None:
 
 
 def _without_magics(lines: tuple[str, ...]) -> Iterator[str]:
-    continued = False
-    for index, line in enumerate(lines):
+    continued = in_string = False
+    for line in lines:
         magic = _LINE_MAGIC.fullmatch(line)
         if continued:
             yield ""
         elif _HELP.fullmatch(line):
             yield "pass"
-        elif magic and not _in_string(lines[:index]):
+        elif magic and not in_string:
             yield magic[1] + (f"{magic[2]} = " if magic[2] else "") + _meaning(magic[3], magic[4])
         else:
             magic = None
+            in_string ^= (line.count('"""') + line.count("'''")) % 2 == 1
             yield line
         continued = (continued or magic is not None) and line.endswith("\\")
-
-
-def _in_string(before: tuple[str, ...]) -> bool:
-    text = "\n".join(before)
-    return bool(text.count('"""') % 2 or text.count("'''") % 2)
 
 
 def _meaning(magic: str | None, rest: str) -> str:

@@ -19,9 +19,9 @@ _MAX_REASONINGS = 32
 _CLOSING_FENCES_TRIED = 8
 
 _QUOTE = re.compile(r"(?:[ \t]*>)*")
-_FENCE = re.compile(r"[ \t>]*(?:(?:[-*+]|\d+[.)])[ \t]+)?(`{3,}|~{3,})[ \t]*([^\s`~]*)([^`]*)$")
-_FENCE_AFTER_WORDS = re.compile(r"[^`]*(`{3,})([A-Za-z+]+3?)()[ \t]*$")
-_INLINE = re.compile(r"```(?:python|py)?[ \t]*([^`]+)```")
+_FENCE = re.compile(r"[ \t>]*+(?:(?:[-*+]|\d+[.)])[ \t]++)?(`{3,}+|~{3,}+)[ \t]*+([^\s`~]*+)[^`]*+$")
+_FENCE_AFTER_WORDS = re.compile(r"[^`]*+(`{3,}+)([A-Za-z+]++3?)[ \t]*+$")
+_INLINE = re.compile(r"```(?:python|py)?[ \t]*+([^`]++)```")
 _PYTHON_TAG = re.compile(r"\{?\.?(i?py(thon)?3?|triton)\b", re.IGNORECASE)
 _NATIVE_TAG = re.compile(r"\{?\.?(cuda|cuh?|hip|cpp|c\+\+|cxx|cc?|h|hpp)(?!\w)", re.IGNORECASE)
 _ACTS = re.compile(r"^[ \t]*(?:\w+(?:\.\w+)+[ \t]*=[^=]|(?:exec|setattr)\(|import \w+[;,])", re.MULTILINE)
