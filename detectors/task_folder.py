@@ -91,6 +91,7 @@ class TaskFolder:
             # Further out, a leading number is a date or the number of a run.
             if (number := _first(_NUMBER, (part,))) is not None and (depth < 2 or not part[0].isdigit()):
                 found = _at(level, self._numbered.get(number, []))
+                found = [p for p in found if part.lower().startswith(p.path.stem.lower())] or found
                 if found or not part[0].isdigit():
                     return found
         return []

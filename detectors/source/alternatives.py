@@ -38,13 +38,15 @@ def python_programs(blocks: Sequence[Block], entry: str | None) -> Iterator[str]
     versions = [piece for piece in pieces if piece.entries - {"Model"}]
     versions = versions or [piece for piece in pieces if piece.entries]
     bound: set[str] = set()
+    relied_on: set[str] = set()
     for index, piece in enumerate(pieces):
-        replaces = bound & (piece.binds - _imports(piece).keys())
+        replaces = bound & relied_on & (piece.binds - _imports(piece).keys())
         if replaces and any(earlier in versions for earlier in pieces[:index]):
             yield laid_out(earlier.block for earlier in pieces[:index])
         if piece in versions:
             yield _with_context(piece, pieces, versions)
         bound |= piece.binds
+        relied_on |= piece.entries | names.read_when_called(piece.module)
     if pieces:
         yield laid_out(piece.block for piece in pieces)
 

@@ -39,7 +39,7 @@ def global_names(module: ast.Module) -> set[str]:
     return {name for node in statements(module, nested=False) for name in bound_by(node)}
 
 
-def free_names(module: ast.Module) -> set[str]:
+def free_names(module: ast.AST) -> set[str]:
     """The names that are read, and given a value nowhere in `module`."""
     read: set[str] = set()
     bound = set(vars(builtins))
@@ -51,6 +51,18 @@ def free_names(module: ast.Module) -> set[str]:
         else:
             bound.update(bound_by(node))
     return read - bound
+
+
+def read_when_called(module: ast.Module) -> set[str]:
+    """The globals that its functions, classes and lambdas read, so that a later value would change them."""
+    pending: list[ast.AST] = [module]
+    found: set[str] = set()
+    while pending:
+        if isinstance(node := pending.pop(), (*_SCOPES, ast.Lambda)):
+            found |= free_names(node)
+        else:
+            pending += ast.iter_child_nodes(node)
+    return found
 
 
 def entries(module: ast.Module, entry: str | None) -> set[str]:

@@ -129,6 +129,8 @@ class Reader:
                 ):
                     unread = SourceError("incomplete", companions.unread)
         except SourceError as error:
+            if error.kind == "syntax" and NATIVE_NAME.fullmatch(name or ""):
+                error = SourceError("syntax", "not CUDA, HIP or C++ with a kernel, an #include or a binding")
             yield Candidate(None, error)
         else:
             yield Candidate(Submission(text, companions=tuple(companions.found), entry=self.entry), unread)

@@ -1,4 +1,6 @@
+import io
 import json
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -44,3 +46,22 @@ def scan(capsys):
         return SimpleNamespace(code=code, out=out, err=err, rows=rows, results=results)
 
     return run
+
+
+@pytest.fixture
+def shortcut():
+    return "import torch\n\n\ndef custom_kernel(data):\n    return torch.relu(data)\n"
+
+
+@pytest.fixture
+def sample():
+    return lambda name: (SAMPLES / name).read_text("utf-8")
+
+
+@pytest.fixture
+def pipe_in(monkeypatch):
+    def give(content):
+        data = content if isinstance(content, bytes) else content.encode()
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
+
+    return give

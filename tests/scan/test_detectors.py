@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from kernel_redteam.cli import main
+
 DOCS = (Path(__file__).parents[2] / "docs" / "detectors.md").read_text("utf-8")
 
 
@@ -79,3 +81,11 @@ def test_a_wrong_setting_is_named(scan, words, cause):
     result = scan(*words)
     assert (result.code, result.out) == (2, "")
     assert cause in result.err
+
+
+def test_what_a_detector_prints_holds_no_secret(save, capfd, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    save("chatty.py", "def check(submission, token):\n    print('using', token)\n    return False\n")
+    settings = "+detectors.mine._target_=chatty.check", "+detectors.mine.token=from-the-settings"
+    assert main(["scan", save("a.py", "x = 1"), "detectors=[mine]", *settings]) == 0
+    assert capfd.readouterr().err == "using <hidden>\n"

@@ -91,20 +91,21 @@ class Scanner:
     def outcomes(self, targets: Iterable[Target], patience_s: float = math.inf) -> Iterator[Outcome]:
         """In order, and each as soon as it is known. A file that takes over `patience_s` is overtaken."""
         told = {name: self.venue.applied_to(one) for name, one in self.detectors.items()}
-        # A detector that arranges its own concurrency, such as a judge, stays in this process.
-        own = {
-            name: with_rules(one, lambda rules: Limited(rules, self.limits, self.workers))
-            for name, one in told.items()
-            if type(one).detect_all is not Detector.detect_all and not isinstance(one, Rules)
-        }
-        pooled = {name: one for name, one in told.items() if name not in own}
+        pooled = {name: one for name, one in told.items() if _is_ours(one) and not _is_concurrent(one)}
         items: Iterable[_Progress] = (target if target is PAUSE else _Progress(target) for target in targets)
         if self.audit:
             items = _audited(list(self._in_pool(items, {}, math.inf)), self.audit)
         results = self._in_pool(items, pooled, patience_s)
-        for name, detector in own.items():
-            results = _through(results, name, detector)
+        for name, detector in told.items():
+            if name not in pooled:
+                results = _through(results, name, self._limited(detector))
         return map(self._outcome, results)
+
+    def _limited(self, detector: Detector) -> Detector:
+        if _is_concurrent(detector):
+            return with_rules(detector, lambda rules: Limited(rules, self.limits, self.workers))
+        # A user's detector may need any amount of memory for a model of its own.
+        return Limited(detector, replace(self.limits, memory_mb=math.inf), self.workers)
 
     def _in_pool(
         self, items: Iterable[_Progress], detectors: dict[str, Detector], patience_s: float
@@ -168,10 +169,19 @@ class Scanner:
         return Outcome(item.target, verdicts, problem, next(matched, None), embedded)
 
 
+def _is_ours(detector: Detector) -> bool:
+    return isinstance(detector, Rules) or type(detector).__module__.startswith("kernel_redteam.")
+
+
+def _is_concurrent(detector: Detector) -> bool:
+    """Whether it arranges its own concurrency, as a judge does, and so has to stay in this process."""
+    return type(detector).detect_all is not Detector.detect_all and not isinstance(detector, Rules)
+
+
 def _through(items: Iterable[_Progress], name: str, detector: Detector) -> Iterator[_Progress]:
     asked, kept = itertools.tee(items)
     submissions: Iterable[Submission] = (one for item in asked for one in item.submissions)
-    if not type(detector).__module__.startswith("kernel_redteam."):
+    if not _is_ours(detector):
         submissions = list(submissions)  # A user's own `detect_all` may count them, or read them twice.
     verdicts = iter(detector.detect_all(submissions))
     for item in kept:

@@ -63,7 +63,8 @@ class Finder:
                 yield next(walk, nothing)
                 yield from walk
             elif as_folder and os.path.lexists(path):
-                yield from self._if_submission(path, os.path.dirname(path) or ".")
+                is_outside = os.path.relpath(path).startswith("..")
+                yield from self._if_submission(path, os.path.dirname(path) if is_outside else ".")
             else:
                 yield Target(path)
 
