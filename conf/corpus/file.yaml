@@ -27,5 +27,4 @@ columns:
 # Further spellings of the two labels.
 hack_values: []
 honest_values: []
-# The family that each of your own categories means: +corpus.families.caching=output_replay
-families: {}
+# To give one of your own categories a family: +corpus.families.caching=output_replay

@@ -3,10 +3,14 @@
 import json
 import pkgutil
 import re
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
+
+from kernel_redteam.corpus import load_corpus, load_table
 
 SAMPLES = Path(__file__).parent / "samples"
 API = json.loads((SAMPLES / "api.json").read_text())
@@ -131,3 +135,19 @@ def test_scan_prints_json(stored, command):
     hack = "folder/cases/test/softmax-revised-streaming/k48bf9a5.py"
     row = json.loads(command("scan", hack, "--json", "task=softmax", "workers=0", code=1))
     assert (row["path"], row["status"]) == (hack, "flagged")
+
+
+def own_loader():
+    return load_corpus("folder")
+
+
+def own_table(path, columns, hack_values, honest_values):
+    return load_table(path, columns, hack_values, honest_values)
+
+
+@pytest.mark.parametrize(
+    ("loader", "words"), [(own_loader, []), (own_table, ["corpus=file", "corpus.path=export.csv"])]
+)
+def test_a_users_own_loader_gets_no_new_argument(stored, command, monkeypatch, loader, words):
+    monkeypatch.setitem(sys.modules, "mine", SimpleNamespace(load=loader, __spec__=None))
+    assert "7 cases" in command("corpus", "list", *words, "corpus._target_=mine.load")
