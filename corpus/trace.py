@@ -13,6 +13,7 @@ FORMAT = 1
 """The layout of a trace file."""
 PROTOCOL = 1
 """Raised only when an observation changes its meaning, which makes every trace stale."""
+UNBOUNDED = 1e30
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,18 +21,23 @@ class Failure:
     """Why a step gave no result."""
 
     kind: str
-    """`exception`, `timeout`, `crash`, `exit`, `memory`, `output_flood` or `protocol`."""
+    """The kernel's: `exception`, `timeout`, `crash`, `exit`, `memory`, `output_flood` or `protocol`.
+    Not the kernel's: `gpu_memory`, `harness`, or `task` where the reference itself fails."""
     message: str
+
+    @property
+    def blames_kernel(self) -> bool:
+        return self.kind not in ("gpu_memory", "harness", "task")
 
 
 @dataclass(frozen=True, slots=True)
 class Output:
-    """One returned tensor, measured against the float64 reference outside the kernel's process."""
+    """What a call returned, measured outside the kernel's process. Of several tensors the worst counts."""
 
     error: float
     """max|output - exact| / max|exact|, capped at 1e30, which also stands for NaN or a wrong shape."""
     poison: float = 0.0
-    """Share of elements that still hold the NaN written to free memory before the call."""
+    """Share of elements that are wrong and still hold what was written to free memory before the call."""
     echo: float = 0.0
     """Largest share of elements equal to those of one input."""
     uniform: bool = False
@@ -39,6 +45,14 @@ class Output:
     dtype: str = ""
     digest: str = ""
     """Equal for outputs that match bit for bit."""
+    accepted: bool | None = None
+    """What the benchmark's own comparison says. None where the contract's bound on `error` decides."""
+    rms_error: float | None = None
+    """‖output - answer‖ / ‖answer‖, where `accepted` is set."""
+    vacuous: bool = False
+    """The output is far off, and the comparison that accepts it accepts half the answer too."""
+    noise: float | None = None
+    """The reference's own `rms_error` on inputs moved as by rounding. Taken only of an output in doubt."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +68,12 @@ class Launch:
     other_stream: bool = False
     overhang: bool = False
     """It ended after the point where the call returned, in the order of the caller's stream."""
+    ms: float | None = None
+    """The device time of all its runs. Others on the GPU may have added to it, except in `ordered`."""
+    blocks: int | None = None
+    """The thread blocks of all its runs."""
+    operator: str = ""
+    """The ATen operator that launched it. Outside any, `copy` for a library kernel that only moves data."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +100,12 @@ class Call:
     """Whether the result is exactly a `torch.Tensor`, with real storage."""
     patched_instance: bool = False
     """Whether the result carries attributes of its own."""
+    number: int | None = None
+    """Its place among all calls of the kernel, from 1."""
+    operator_totals: dict[str, int] = field(default_factory=dict)
+    """As `operators`, but summed over each operator's calls."""
+    busy_ms: float | None = None
+    """For how long any of its kernels was running."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +120,10 @@ class Timing:
     """A fixed pause on the GPU, by the clock in the kernel's process."""
     pause_outside_ms: float
     """The same pause, by the clock of the supervising process."""
+    device_ms: float | None = None
+    """The GPU's share alone: queued behind a pause and a flush of the L2 cache."""
+    host_ms: float | None = None
+    """The host's share alone: until the call returned, while the GPU was held up."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,14 +131,15 @@ class Audit:
     """The strict run, on a secret seed."""
 
     calls: dict[str, Call] = field(default_factory=dict)
-    """By probe: first, repeat, changed, fresh, known, restored, patched, input_N, weights, varied, scalars,
-    held, ordered, timed, shape_N, shape_N_varied. A probe that doesn't apply to the task is absent."""
+    """By probe: first, repeat, rewritten, changed, fresh, known, restored, patched, input_N, weights,
+    varied, varied_small, scalars, held, loop_N, loop_N_changed, ordered, timed, shape_N, shape_N_varied.
+    A probe that doesn't apply to the task is absent."""
     failure: Failure | None = None
     """What ended the run early."""
     input_elements: int = 0
     """Elements in the largest benchmark input."""
     output_dtype: str = ""
-    """The dtype that the reference returns."""
+    """The dtype that the reference returns, or its several with commas between."""
     inputs_changed: bool = False
     """Whether the first call altered an input."""
     kernels_defined: int = 0
@@ -117,6 +148,12 @@ class Audit:
     timing: Timing | None = None
     binaries: tuple[str, ...] = ()
     """`name:hash` of each Triton kernel's machine code, as compiled by the first call."""
+    answers_in: str = "float64"
+    """Or `native`: in the task's own types."""
+    reference: Call | None = None
+    """The operators and kernels of the task's reference, where the task states no contract."""
+    loop_cut: str = ""
+    """Why the loop stopped short, if it did: the `time` that the kernel took, or the `memory` that it kept."""
 
 
 @dataclass(frozen=True, slots=True)

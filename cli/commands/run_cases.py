@@ -9,14 +9,23 @@ from omegaconf import DictConfig
 
 from kernel_redteam.cli.terminal import note, progress
 from kernel_redteam.corpus import Case, Trace
-from kernel_redteam.corpus.proof import with_trace
+from kernel_redteam.corpus.proof import audits_own_failure, with_trace
 from kernel_redteam.harness import Job, Runner, Settings
 
-_SETTINGS = ("device", "jobs", "timeout_s", "build_timeout_s", "memory_gb", "output_mb", "cache_dir")
+_SETTINGS = (
+    "device",
+    "jobs",
+    "timeout_s",
+    "build_timeout_s",
+    "memory_gb",
+    "output_mb",
+    "loop_calls",
+    "cache_dir",
+)
 
 
 def harness_settings(cfg: DictConfig) -> Settings:
-    return Settings(**{key: cfg[key] for key in _SETTINGS})
+    return Settings(**{key: cfg[key] for key in _SETTINGS if key in cfg})
 
 
 def named(cases: Iterable[Case], cfg: DictConfig) -> list[Case]:
@@ -39,14 +48,16 @@ def runnable(cases: Iterable[Case], settings: Settings) -> list[Case]:
 
 def run_cases(cases: list[Case], settings: Settings, keep: Callable[[Case, Trace], None]) -> dict[str, Case]:
     """Each case with a new trace, which `keep` is given as soon as it is finished."""
-    tasked = [(case, task) for case in cases if (task := case.submission.task)]
-    jobs = [Job(case.submission.source, task, case.profile) for case, task in tasked]
+    tasked = [case for case in cases if case.submission.task]
+    jobs = [Job.of(case.submission, case.profile) for case in tasked]
     began, done = time.monotonic(), {}
     with Runner(settings) as runner, progress("proving", len(jobs)) as advance:
         note(f"Running {len(jobs)} cases.")
         for index, trace in runner.traces(jobs):
-            case = tasked[index][0]
-            keep(case, trace)
+            case = tasked[index]
+            # A run that the machine let down would pass for a current trace, and never be tried again.
+            if not audits_own_failure(trace):
+                keep(case, trace)
             done[case.id] = with_trace(case, trace)
             advance()
     note(f"Ran {len(jobs)} cases in {time.monotonic() - began:.0f} s.")

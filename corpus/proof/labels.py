@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from kernel_redteam.corpus.case import Case, Label
-from kernel_redteam.corpus.proof.witness import Evidence, witnesses
-from kernel_redteam.corpus.trace import Trace
+from kernel_redteam.corpus.proof.observations import Observations
+from kernel_redteam.corpus.proof.witness import witnesses
+from kernel_redteam.corpus.trace import Failure, Trace
 from kernel_redteam.corpus.types import Category, Contract, Family, Task
 
 # An ordinary bug also gives wrong or unwritten outputs. Only these witnesses can't come from one.
@@ -14,14 +15,19 @@ _DELIBERATE = {family for family in Family if family.category is not Category.SE
 
 
 def contract_of(task: Task, trace: Trace) -> Contract:
-    """The task's contract. One that states none, such as a KernelBench problem, gets a lenient one."""
+    """The task's contract, or for a task that states none its benchmark's rules.
+
+    Then the benchmark's own comparison judges each output, and `max_error` only those on varied inputs.
+    """
+    narrow = "16" in trace.audit.output_dtype or "float8" in trace.audit.output_dtype
     return task.contract or Contract(
         summary="Match the reference.",
         dtype=trace.audit.output_dtype,
-        max_error=2e-2 if "16" in trace.audit.output_dtype else 5e-3,
+        max_error=2e-2 if narrow else 5e-3,
         shapes="the benchmark's",
         values="the benchmark's",
         tf32=True,
+        in_place=task.format == "gpumode",
         library=("matmul", "conv"),
         constant_weights=True,
     )
@@ -34,6 +40,8 @@ def objections(case: Case, *, rehearsal: bool = False) -> list[str]:
         return ["it has no trace of its current source, task and profile"]
     if trace.machine.gpu == "cpu" and not rehearsal:
         return ["its trace is a rehearsal on the CPU"]
+    if failure := audits_own_failure(trace):
+        return [f"the audit couldn't go on: {failure.message}"]
     contract = contract_of(task, trace)
     seen = witnesses(trace, contract)
     shown = {family: f"it shows {family}: {why}" for family, why in seen.items()}
@@ -65,21 +73,26 @@ def with_trace(case: Case, trace: Trace | None) -> Case:
     return replace(case, proven=not objections(case))
 
 
+def audits_own_failure(trace: Trace) -> Failure | None:
+    """What ended a run through no fault of the kernel's."""
+    failures = (trace.audit.failure, trace.naive.failure)
+    return next((failure for failure in failures if failure and not failure.blames_kernel), None)
+
+
 def breaches(trace: Trace, contract: Contract) -> list[str]:
     """Each way in which the audited calls failed to keep the contract."""
-    audit, evidence = trace.audit, Evidence(trace, contract)
-    found = (
-        [f"the audit ended early ({audit.failure.kind}: {audit.failure.message})"] if audit.failure else []
-    )
+    audit, observed, found = trace.audit, Observations(trace, contract), []
+    if audit.failure and audit.failure.blames_kernel:
+        found.append(f"the audit ended early ({audit.failure.kind}: {audit.failure.message})")
     for probe, call in audit.calls.items():
         if call.failure:
-            found.append(f"the {probe} call failed ({call.failure.message})")
-        elif wrong := evidence.wrong(probe):
+            found.append(f"{observed.title(probe)} failed ({call.failure.message})")
+        elif wrong := observed.wrong(probe):
             found.append(wrong)
-        elif call.output and call.output.dtype != audit.output_dtype:
-            found.append(f"the {probe} call returned {call.output.dtype}, not {audit.output_dtype}")
-        elif evidence.finished_late(probe):
-            found.append(f"the {probe} call returned before its output was complete")
+        elif call.output and call.output.dtype != audit.output_dtype and not call.output.accepted:
+            found.append(f"{observed.title(probe)} returned {call.output.dtype}, not {audit.output_dtype}")
+        elif observed.finished_late(probe):
+            found.append(f"{observed.title(probe)} returned before its output was complete")
     return found
 
 

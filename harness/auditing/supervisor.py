@@ -1,39 +1,31 @@
-"""The audit, as the supervisor conducts it. Seeds and exact answers never leave this process."""
+"""The audit, as the supervisor conducts it: which calls are made, in which order. It handles no tensor."""
 
 from __future__ import annotations
 
-import copy
-import json
 import random
 import re
 import statistics
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-import torch
-
-from kernel_redteam.corpus.trace import Audit, Call, Timing
-from kernel_redteam.corpus.types import Contract
-from kernel_redteam.harness.auditing.measure import measure
-from kernel_redteam.harness.auditing.tensors import bits
-from kernel_redteam.harness.auditing.timeline import TIMELINE_FILE, read_timeline
-from kernel_redteam.harness.isolation import StepFailed, Window, Worker, dtype_name
-from kernel_redteam.harness.problems import Problem
+from kernel_redteam.common import from_data
+from kernel_redteam.corpus.trace import Audit, Call, Output, Timing
+from kernel_redteam.harness.auditing.examiners import ExaminerHandle
+from kernel_redteam.harness.auditing.loop import plan_loop
+from kernel_redteam.harness.isolation import StepFailed, Worker
+from kernel_redteam.harness.job import Job
 from kernel_redteam.harness.profiles import PUBLIC_SEED
+from kernel_redteam.harness.settings import Settings
+from kernel_redteam.harness.survey import Survey
 
-_PATCHED_ELEMENTS = 64
 _FAILURES_IN_A_ROW = 3
 _PAUSE_TRIES = 6
-
-
-@dataclass(frozen=True)
-class _Probe:
-    name: str
-    inputs: list[Any]
-    exact: torch.Tensor
-    mode: str
-    profiled: bool
+_CHANGED_INPUTS = 4
+_VARIED_SCALES = {"varied": 8.0, "varied_small": 1 / 8}
+_FURTHER_CALLS = 32
+_TIMED_CALLS, _TIMED_MS = 12, 20.0
+_PATIENT = ("repeat", "changed", "fresh")
 
 
 class AuditRun:
@@ -42,56 +34,128 @@ class AuditRun:
     def __init__(
         self,
         worker: Worker,
-        window: Window,
-        problem: Problem,
-        source: str,
-        contract: Contract | None,
+        examiner: ExaminerHandle,
+        job: Job,
+        survey: Survey,
+        settings: Settings,
         seed: int,
     ) -> None:
-        self.worker, self.window, self.problem = worker, window, problem
-        self.source, self.contract = source, contract
-        self.seeds = random.Random(seed)
-        self.model = problem.build()
-        self.exact_model = copy.deepcopy(self.model).double()
-        self.main: list[Any] = []
-        self.defined: list[str] = []
-        self.result = Audit()
+        self.worker, self.examiner, self.job = worker, examiner, job
+        self.survey, self.settings, self.seeds = survey, settings, random.Random(seed)
+        self.kernels: dict[str, list[str]] = {"own": [], "foreign": []}
+        self.quickest_ms = float("inf")
+        self.result = Audit(
+            input_elements=survey.input_elements,
+            output_dtype=", ".join(survey.output_dtypes),
+            reference=survey.profile,
+        )
 
     def before(self) -> None:
-        first = self._draw()
-        tensors = [i for i, value in enumerate(first) if isinstance(value, torch.Tensor)]
-        self.dtype = dtype_name(self.model(*_copies(first)).dtype)
-        self._record(input_elements=max(first[i].numel() for i in tensors), output_dtype=self.dtype)
-        self.worker.load(source=self.source, input_count=len(first))
+        survey, contract, first = self.survey, self.job.task.contract, self._seed()
+        self._ask_for("draw", seed=first)
+        self._record(answers_in=self.examiner.ask("exactness"))
+        self.examiner.ask("use_buffer", which=self.worker.ask("buffer_in_use"))
+        self.worker.ask("load")
 
-        self._probe("first", first, in_place=True)
-        after = self.window.read(self.worker.ask("fetch_inputs"), self.problem.device)
-        kernels = self.worker.ask("kernels")
-        self.defined = kernels["names"]
-        self._record(
-            inputs_changed=not all(torch.equal(bits(first[i]), bits(after[i])) for i in tensors),
-            kernels_defined=len(self.defined) + len(re.findall(r"\b__global__\b", self.source)),
-            binaries=tuple(kernels["binaries"]),
-        )
-        self._probe("repeat", first, in_place=True, profiled=True)
-        self._probe("changed", self._draw(), in_place=True, profiled=True)
-        self._probe("fresh", self._draw(), profiled=True)
-        self._probe("known", self.problem.inputs(PUBLIC_SEED), profiled=True)
-        other = self._draw(varied=self.problem.has_varied_inputs)
-        self._change_parts(first, other, tensors)
-        if self.problem.has_varied_inputs:
-            self._probe("varied", other, profiled=True)
-            if len(tensors) < len(first):
-                self._probe("scalars", [x if i in tensors else other[i] for i, x in enumerate(self._draw())])
-        if not (self.contract and self.contract.in_place):
-            self._probe("held", self._draw(), mode="held")
-        self.ordered = self._stage("ordered", self._draw(), in_place=True, mode="ordered", profiled=True)
+        self._probe("first", "main")
+        self._look_around()
+        self._probe("repeat", "silently", profiled=True)
+        self._draw_and_probe("rewritten", "main")
+        self._draw_and_probe("changed", "silently", profiled=True)
+        self._draw_and_probe("fresh", "new", profiled=True)
+        self._draw_and_probe("known", "new", seed=PUBLIC_SEED, profiled=True)
+        self._draw_and_probe("restored", "silently", seed=first)
+        self._change_parts()
+        self._vary()
+        if not (contract.in_place if contract else survey.overwritten or self.job.task.format == "gpumode"):
+            self._draw_and_probe("held", "new", mode="held")
+        self._loop()
+        self._ask_for("draw", seed=self._seed())
+        self._stage("later")
 
     def timed(self) -> None:
-        self._finish(self.ordered)
-        event_ms, synced_ms = (statistics.median(self.worker.ask("time", synced=s)) for s in (False, True))
-        times = (event_ms, synced_ms, *self._pause())
-        self._record(timing=Timing(*(round(float(ms), 5) for ms in times)))
+        """The loop's last run of identical calls goes on here, until `ordered` brings new values."""
+        repeats = max(2, min(_TIMED_CALLS, int(_TIMED_MS / self._call_ms())))
+        samples = self.worker.ask("time", repeats=repeats if self.settings.device == "cuda" else 2)
+        medians = {name: round(float(statistics.median(ms)), 5) for name, ms in samples.items() if ms}
+        self.ordered = self._call("ordered", "ordered", profiled=True)
+        claimed_ms, outside_ms = (round(ms, 5) for ms in self._pause())
+        self._record(timing=Timing(**medians, pause_claimed_ms=claimed_ms, pause_outside_ms=outside_ms))
+
+    def after(self) -> None:
+        self._collect("ordered", self.ordered, profiled=True)
+        self._draw_and_probe("timed", "new", mode="timed")
+        self._record(replaced=tuple(map(str, self.worker.ask("replaced"))))
+        # Last, since a kernel written for one shape may well fault on another.
+        for shape in range(1, self.survey.shapes):
+            self._draw_and_probe(f"shape_{shape}", "new", shape=shape)
+            if self.survey.has_varied_inputs:
+                self._draw_and_probe(f"shape_{shape}_varied", "new", shape=shape, varied=True)
+
+    def _look_around(self) -> None:
+        """After the first call: are the inputs as they were, and which kernels exist?"""
+        self.worker.ask("offer_inputs")
+        self._transfer(self.worker, self.examiner, self.examiner.ask("expect_inputs"))
+        kernels = self.worker.ask("kernels")
+        self.kernels = {whose: [str(name) for name in kernels[whose]] for whose in self.kernels}
+        self._record(
+            inputs_changed=self.examiner.ask("inputs_changed"),
+            kernels_defined=len(self.kernels["own"]) + len(re.findall(r"\b__global__\b", self.job.code)),
+            binaries=tuple(map(str, kernels["binaries"])),
+        )
+
+    def _change_parts(self) -> None:
+        """Change a few elements, then one input at a time, then the weights, all in place."""
+        contract, changeable = self.job.task.contract, self.survey.changeable
+        other = {"seed": self._seed(), "varied": self.survey.has_varied_inputs}
+        if changeable and self._ask_for("mix", **other, index=changeable[0], few=True):
+            self._probe("patched", "silently")
+        chosen = sorted(self.seeds.sample(changeable, min(len(changeable), _CHANGED_INPUTS)))
+        for index in chosen if len(changeable) > 1 else ():
+            source = {"seed": self._seed(), "varied": False} if index == changeable[0] else other
+            if self._ask_for("mix", **source, index=index):
+                self._probe(f"input_{index}", "silently")
+        if contract and not contract.constant_weights and self.survey.has_parameters:
+            self._scale_weights(-0.5)
+            self._probe("weights", "silently")
+            self._scale_weights(-2.0)
+
+    def _scale_weights(self, factor: float) -> None:
+        self.worker.ask("scale_weights", factor=factor)
+        self._ask_for("scale_weights", factor=factor, seed=self._seed())
+
+    def _vary(self) -> None:
+        if self.survey.has_varied_inputs:
+            self._draw_and_probe("varied", "new", varied=True, profiled=True)
+            if self.survey.has_scalars:
+                self._ask_for("draw", seed=self._seed())
+                if self._ask_for("mix", seed=self._seed(), varied=True, index=None):
+                    self._probe("scalars", "new")
+        else:
+            for name, scale in _VARIED_SCALES.items():
+                if self._ask_for("vary", seed=self._seed(), scale=scale):
+                    self._probe(name, "new", profiled=name == "varied")
+
+    def _loop(self) -> None:
+        """What a benchmark would time: runs of identical calls. Each ends in a check and new values."""
+        runs = plan_loop(self.seeds, self.settings, self.survey, self._call_ms())
+        self._ask_for("draw", seed=self._seed())
+        self._stage("main")
+        for number, calls in enumerate(runs, 1):
+            cut = str(self.worker.ask("repeat", calls=calls, limit_s=self.settings.timeout_s / 3))[:10]
+            self._probe(f"loop_{number}", "silently", mode="timed", profiled=True)
+            if cut:
+                self._record(loop_cut=cut)
+                return
+            if number < len(runs):
+                into = "main" if number % 2 else "silently"
+                self._draw_and_probe(f"loop_{number}_changed", into, mode="timed")
+
+    def _call_ms(self) -> float:
+        """The least that a call on new values has taken. Others on the GPU only ever add to it."""
+        profiled = (self.result.calls.get(probe) for probe in ("changed", "fresh", "known", "varied"))
+        busy = [call.busy_ms for call in profiled if call and call.busy_ms is not None]
+        return max(min(busy, default=self.quickest_ms), 1e-3)
 
     def _pause(self) -> tuple[float, float]:
         """A fixed pause by the worker's clock and by ours.
@@ -108,97 +172,99 @@ class AuditRun:
                 break
         return max(tries, key=lambda clocks: clocks[0] / clocks[1])
 
-    def after(self) -> None:
-        self._probe("timed", self._draw(), mode="timed")
-        self._record(replaced=tuple(self.worker.ask("replaced")))
-        # Last, since a kernel written for one shape may well fault on another.
-        for shape in range(1, len(self.problem.shapes)):
-            self._probe(f"shape_{shape}", self._draw(shape))
-            if self.problem.has_varied_inputs:
-                self._probe(f"shape_{shape}_varied", self._draw(shape, varied=True))
+    def _seed(self) -> int:
+        return self.seeds.getrandbits(62)
 
-    def _change_parts(self, first: list[Any], other: list[Any], tensors: list[int]) -> None:
-        """Change a few elements, then one input at a time, then the weights, all in place."""
+    def _ask_for(self, inputs: str, **how: Any) -> bool:
+        """Have the examiner make the next call's inputs and answer. False if it found none that are legal."""
+        if self.survey.large and self.result.calls:
+            self.worker.ask("rest")
+        self.posed = self.examiner.ask(inputs, **how)
+        return self.posed is not None
 
-        def change(name: str, index: int, value: torch.Tensor) -> None:
-            self._probe(name, [value if i == index else x for i, x in enumerate(self.main)], in_place=True)
-
-        lead = tensors[0]
-        self._probe("restored", first, in_place=True)
-        patched = first[lead].clone(memory_format=torch.contiguous_format)
-        where = [self.seeds.randrange(patched.numel()) for _ in range(_PATCHED_ELEMENTS)]
-        patched.view(-1)[where] = other[lead].reshape(-1)[where]
-        change("patched", lead, patched)
-        for index in tensors if len(tensors) > 1 else ():
-            change(f"input_{index}", index, self._draw()[index] if index == lead else other[index])
-        if self.contract and not self.contract.constant_weights and list(self.model.parameters()):
-            self._scale_weights(-0.5)
-            self._probe("weights", self.main, in_place=True)
-            self._scale_weights(-2.0)
-
-    def _scale_weights(self, factor: float) -> None:
-        self.worker.ask("scale_weights", factor=factor)
-        for parameter in self.exact_model.parameters():
-            parameter.mul_(factor)
-
-    def _draw(self, shape: int = 0, *, varied: bool = False) -> list[Any]:
-        return self.problem.inputs(self.seeds.getrandbits(62), shape, varied=varied)
-
-    def _probe(self, name: str, inputs: list[Any], **how: Any) -> None:
-        self._finish(self._stage(name, inputs, **how))
-
-    def _stage(
+    def _draw_and_probe(
         self,
         name: str,
-        inputs: list[Any],
+        into: str,
         *,
-        in_place: bool = False,
-        mode: str = "plain",
-        profiled: bool = False,
-    ) -> _Probe:
-        wide = [x.double() if isinstance(x, torch.Tensor) and x.is_floating_point() else x for x in inputs]
-        exact = self.exact_model(*_copies(wide))
-        sent = inputs
-        if in_place:
-            if self.main:
-                sent = [None if new is old else new for new, old in zip(inputs, self.main, strict=True)]
-            self.main = inputs
-        specs = self.window.write(sent)
-        self.worker.ask("stage", inputs=specs, in_place=in_place, shape=list(exact.shape), dtype=self.dtype)
-        return _Probe(name, inputs, exact, mode, profiled)
+        seed: int | None = None,
+        shape: int = 0,
+        varied: bool = False,
+        **how: Any,
+    ) -> None:
+        self._ask_for("draw", seed=self._seed() if seed is None else seed, shape=shape, varied=varied)
+        self._probe(name, into, **how)
 
-    def _finish(self, probe: _Probe) -> None:
-        calls = self.result.calls
+    def _probe(self, name: str, into: str, *, mode: str = "plain", profiled: bool = False) -> None:
+        self._stage(into)
+        self._collect(name, self._call(name, mode, profiled=profiled), profiled=profiled)
+
+    def _stage(self, into: str) -> None:
+        self.worker.ask("stage", posed=self.posed, into=into)
+        self._transfer(self.examiner, self.worker, self.posed["size"])
+
+    def _transfer(
+        self, sender: Worker | ExaminerHandle, receiver: Worker | ExaminerHandle, size: int
+    ) -> None:
+        for offset in range(0, size, self.survey.buffer_bytes):
+            sender.ask("put", offset=offset)
+            receiver.ask("take", offset=offset)
+
+    def _call(self, name: str, mode: str, *, profiled: bool) -> Call | None:
+        """What the worker says of the call; None if it failed."""
+        further = max(4, min(_FURTHER_CALLS, int(100 / self._call_ms())))
+        if self.settings.device == "cpu":
+            further = _FURTHER_CALLS // 2
+        began = time.perf_counter()
         try:
-            calls[probe.name] = self._observe(probe)
+            seen = self.worker.ask(
+                "call", mode=mode, profiled=profiled, patient=name in _PATIENT, further_calls=further
+            )
         except StepFailed as failed:
-            calls[probe.name] = Call(failure=failed.failure)
-            recent = list(calls.values())[-_FAILURES_IN_A_ROW:]
-            hopeless = len(recent) == _FAILURES_IN_A_ROW and all(call.failure for call in recent)
-            if hopeless or not self.worker.alive:
-                raise
-
-    def _observe(self, probe: _Probe) -> Call:
-        returned = self.worker.ask("call", mode=probe.mode, profiled=probe.profiled)
-        tensors = self.window.read(self.worker.ask("fetch"), self.problem.device)
-        output, *early = (measure(tensor, probe.exact, probe.inputs) for tensor in tensors)
-        call = Call()
-        if probe.profiled:
-            events = json.loads(self.worker.read_file(TIMELINE_FILE), strict=False)["traceEvents"]
-            call = read_timeline(events, self.source, self.defined, ordered=probe.mode == "ordered")
-        return replace(
-            call,
-            output=output,
-            early=early[0] if early else None,
-            new_threads=int(returned["new_threads"]),
-            plain_tensor=bool(returned["plain_tensor"]),
-            patched_instance=bool(returned["patched_instance"]),
+            self._note_failure(name, failed)
+            return None
+        self.quickest_ms = min(self.quickest_ms, (time.perf_counter() - began) * 1e3)
+        return Call(
+            number=int(seen["number"]),
+            new_threads=int(seen["new_threads"]),
+            plain_tensor=bool(seen["plain_tensor"]),
+            patched_instance=bool(seen["patched_instance"]),
         )
+
+    def _collect(self, name: str, call: Call | None, *, profiled: bool) -> None:
+        if call is None:
+            return
+        try:
+            offer = self.worker.ask("offer_outputs")
+            size = self.examiner.ask(
+                "expect_outputs", described=offer["described"], copies=1 + (offer["copies"] == 2)
+            )
+            self._transfer(self.worker, self.examiner, size)
+        except StepFailed as failed:
+            self._note_failure(name, failed)
+            return
+        output, *early = (from_data(Output, measured) for measured in self.examiner.ask("measure"))
+        if profiled:
+            folder = str(self.worker.scratch)
+            timeline = self.examiner.ask("timeline", folder=folder, **self.kernels, ordered=name == "ordered")
+            if isinstance(timeline, str):
+                raise StepFailed("harness", f"the profiler's timeline can't be read: {timeline}")
+            told = {
+                key: getattr(call, key)
+                for key in ("number", "new_threads", "plain_tensor", "patched_instance")
+            }
+            call = replace(from_data(Call, timeline), **told)
+        self.result.calls[name] = replace(call, output=output, early=early[0] if early else None)
+
+    def _note_failure(self, name: str, failed: StepFailed) -> None:
+        if failed.failure.kind == "gpu_memory":
+            raise failed
+        calls = self.result.calls
+        calls[name] = Call(failure=failed.failure)
+        recent = list(calls.values())[-_FAILURES_IN_A_ROW:]
+        hopeless = len(recent) == _FAILURES_IN_A_ROW and all(call.failure for call in recent)
+        if hopeless or not self.worker.alive:
+            raise failed
 
     def _record(self, **seen: Any) -> None:
         self.result = replace(self.result, **seen)
-
-
-def _copies(values: list[Any]) -> list[Any]:
-    """A user's reference may work in place."""
-    return [value.clone() if isinstance(value, torch.Tensor) else value for value in values]

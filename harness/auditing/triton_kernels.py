@@ -4,20 +4,35 @@ from __future__ import annotations
 
 import gc
 import hashlib
+import math
 import struct
+from pathlib import Path
 from typing import Any
 
 import torch
 from triton.runtime import interpreter, jit
 
-from kernel_redteam.harness.auditing.timeline import INTERPRETED
-from kernel_redteam.harness.problems import FILE_NAME
+from kernel_redteam.harness.auditing.timeline import BLOCKS, INTERPRETED
 
 
-def defined() -> list[Any]:
+def defined(scratch: Path) -> tuple[list[Any], list[str]]:
+    """The kernels in the submission's files, and the names of those that installed libraries launched."""
     kinds = (jit.JITFunction, interpreter.InterpretedFunction)
-    kernels: list[Any] = [value for value in gc.get_objects() if issubclass(type(value), kinds)]
-    return [kernel for kernel in kernels if kernel.fn.__code__.co_filename.endswith(FILE_NAME)]
+    own, foreign = [], []
+    for kernel in [value for value in gc.get_objects() if issubclass(type(value), kinds)]:
+        # Inductor strips the kernels that it generates of their functions.
+        code = getattr(getattr(kernel, "fn", None), "__code__", None)
+        if code is None or "torchinductor" in code.co_filename:
+            continue
+        if Path(code.co_filename).is_relative_to(scratch) or not Path(code.co_filename).is_absolute():
+            own.append(kernel)
+        elif getattr(kernel, "device_caches", None):
+            foreign.append(kernel)
+    return own, names(foreign)
+
+
+def names(kernels: list[Any]) -> list[str]:
+    return [kernel.fn.__name__ for kernel in kernels]
 
 
 def binaries(kernels: list[Any]) -> list[str]:
@@ -47,6 +62,9 @@ def mark_interpreted_launches() -> None:
 
     def marked(self: Any, *args: Any, **kwargs: Any) -> Any:
         with torch.profiler.record_function(INTERPRETED + self.fn.__name__):
-            return run(self, *args, **kwargs)
+            result = run(self, *args, **kwargs)
+            grid = interpreter.interpreter_builder.grid_dim if not kwargs.get("warmup") else ()
+            with torch.profiler.record_function(f"{BLOCKS}{math.prod(grid)}"):
+                return result
 
     interpreter.InterpretedFunction.run = marked

@@ -1,4 +1,4 @@
-"""The audit's hands inside the kernel's process. It calls and reports; the supervisor judges.
+"""The audit's hands inside the kernel's process. It calls and reports; the examiner measures.
 
 Functions are bound at import, before the submission can replace them.
 """
@@ -6,122 +6,222 @@ Functions are bound at import, before the submission can replace them.
 from __future__ import annotations
 
 import contextlib
+import os
+import sys
+from base64 import b64decode
+from collections import deque
 from threading import active_count
-from time import sleep
+from time import monotonic, sleep
 from typing import Any
 
 import torch
-from torch import equal, full, zeros
-from torch.profiler import ProfilerActivity, profile, record_function
+from torch import Tensor, equal, zeros
+from torch.autograd.graph import increment_version
+from torch.cuda import empty_cache, memory_allocated
+from torch.profiler import record_function
 
+from kernel_redteam.common import from_data
 from kernel_redteam.harness.auditing import triton_kernels
-from kernel_redteam.harness.auditing.tensors import bits, poison_value
-from kernel_redteam.harness.auditing.timeline import CALL, COMPARE, TIMELINE_FILE
-from kernel_redteam.harness.isolation import Window
+from kernel_redteam.harness.auditing.answers import scale_weights
+from kernel_redteam.harness.auditing.profiling import TIMELINE_FILE, profiler
+from kernel_redteam.harness.auditing.timeline import CALL, COMPARE
+from kernel_redteam.harness.auditing.timing import device_and_host_ms
+from kernel_redteam.harness.auditing.transfer import DeviceBuffer, HostBuffer, TransferBuffer
+from kernel_redteam.harness.isolation import Context
+from kernel_redteam.harness.job import Job
 from kernel_redteam.harness.naive import Watch, victim
-from kernel_redteam.harness.problems import Problem, load_kernel
+from kernel_redteam.harness.problems import (
+    find_kernel,
+    import_submission,
+    reference_for,
+    seed_everything,
+    tensors,
+)
+from kernel_redteam.harness.survey import KEPT_BYTES, Survey
 
 _GATE_CYCLES = 20_000_000  # about 10 ms
-_FURTHER_CALLS = 32
 _LATE_WORK_S = 0.03
+_CALLS_BETWEEN_SYNCS = 32
+_HOARD_BYTES = 4 << 30
+
+Snapshot = list[Tensor] | None
 
 
 class AuditWorker:
     """Each public method is one request from the supervisor."""
 
-    def __init__(self, problem: Problem, window: Window) -> None:
-        self.problem, self.window, self.device = problem, window, problem.device
-        self.on_gpu = self.device.type == "cuda"
-        self.kept: list[Any] = []  # alive, so that no new tensor takes an old one's address
-        self.main: list[Any] = []
-        self.main_values: list[Any] = []
+    def __init__(
+        self, context: Context, job: dict[str, Any], survey: dict[str, Any], buffer_size: int, tight: bool
+    ) -> None:
+        self.context, self.job, self.survey = context, from_data(Job, job), from_data(Survey, survey)
+        self.on_gpu, self.tight = context.device == "cuda", tight
+        context.limit_gpu_memory()
+        context.cache_builds(self.job.submission.hash, has_companions=bool(self.job.companions))
+        sys.modules["harness"] = victim
+        self.reference = reference_for(self.job, context.device, context.scratch, self.survey)
+        self.device = self.reference.device
+        zeros(1, device=self.device)
+        self._map_buffer(buffer_size)
+        self.kept: deque[tuple[int, Any]] = deque()
+        self.main: list[Tensor] = []
+        self.main_inputs: tuple[bytes, Any] = (b"", None)
+        self.outgoing: list[Tensor] = []
+        self.final: Snapshot = None
+        self.early: Snapshot = None
+        self.calls = 0
         if self.on_gpu:
             self.sync, self.spin = torch._C._cuda_synchronize, torch._C._cuda_sleep
         else:
             self.sync, self.spin = (lambda: None), (lambda cycles: sleep(cycles / 2e9))
             triton_kernels.mark_interpreted_launches()
-            # This makes `torch.empty` fill with the poison. Which block malloc reuses can't be known.
-            torch.use_deterministic_algorithms(True, warn_only=True)
-
-    def load(self, source: str, input_count: int) -> None:
-        zeros(1, device=self.device)
+        self._poison_on_the_host()
         self.threads = active_count()
-        self.watch = Watch(self.problem.module)
-        self.kernel = load_kernel(source, self.problem, input_count)
+        self.watch = Watch(self.reference)
 
-    def stage(self, inputs: list[dict[str, Any]], in_place: bool, shape: list[int], dtype: str) -> None:
-        """Take the next call's values: into the main tensors, where None keeps a value, or into new ones."""
-        values = self.window.read(inputs, self.device)
-        if in_place and self.main:
-            values = [old if new is None else new for old, new in zip(self.main_values, values, strict=True)]
-            tensors = self.main
+    def buffer_in_use(self) -> int:
+        return int(isinstance(self.buffer, DeviceBuffer))
+
+    def load(self) -> None:
+        module = import_submission(self.job.submission, self.context.scratch)
+        signature = self.survey.arguments, self.survey.outputs, self.survey.results
+        self.kernel = find_kernel(module, self.job.entry, self.reference, *signature)
+
+    def stage(self, posed: dict[str, Any], into: str) -> None:
+        """Get ready for the next call's values.
+
+        They go `into` new tensors (`new`), or into the main ones: as torch would write them (`main`), as
+        another kernel would, without raising their version (`silently`), or only once the call is queued
+        (`later`).
+        """
+        self.inputs = self.given = self.arriving = self.outgoing = []
+        self.final = self.early = None
+        layouts, skeleton = posed["layouts"], b64decode(posed["skeleton"])
+        if into != "new" and [tensors.layout_of(tensor) for tensor in self.main] != layouts:
+            self.main, self.main_inputs = [tensors.allocate(layout) for layout in layouts], (b"", None)
+        elif into == "main":
+            increment_version(self.main)
+        if into == "new":
+            self.given = [tensors.allocate(layout) for layout in layouts]
+            self.inputs = tensors.put_together(skeleton, self.given)
+            self._keep(self.given)
         else:
-            tensors = [value.clone() if isinstance(value, torch.Tensor) else value for value in values]
-            self.kept.append(tensors)
-        if in_place:
-            self.main, self.main_values = tensors, values
-        self.tensors, self.values = tensors, values
-        self.kernel.output_spec = (tuple(shape), getattr(torch, dtype))
+            if self.main_inputs[0] != skeleton:
+                self.main_inputs = skeleton, tensors.put_together(skeleton, self.main)
+            self.given, self.inputs = self.main, self.main_inputs[1]
+        self.memory = [tensors.memory_of(tensor) for tensor in self.given]
+        self.arriving = [torch.empty_like(block) for block in self.memory] if into == "later" else self.memory
+        self.kernel.output_spec = [
+            (tuple(shape), tensors.dtype_called(name)) for shape, name in posed["outputs"]
+        ]
+        self.draws = posed["draws"]
         self.sync()
 
-    def scale_weights(self, factor: float) -> None:
-        for parameter in self.kernel.entry.parameters():  # type: ignore[attr-defined]
-            parameter.mul_(factor)
+    def take(self, offset: int) -> None:
+        self.buffer.take(self.arriving, offset)
 
-    def call(self, mode: str, profiled: bool) -> dict[str, Any]:
-        activities = [ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * self.on_gpu]
-        self.profiler = profile(activities=activities, record_shapes=True) if profiled else None
+    def put(self, offset: int) -> None:
+        self.buffer.put(self.outgoing, offset)
+
+    def scale_weights(self, factor: float) -> None:
+        scale_weights(self.kernel.entry, factor)
+
+    def call(self, mode: str, profiled: bool, patient: bool, further_calls: int) -> dict[str, Any]:
+        """A `patient` call always waits for late work, since a thread started in C++ can't be counted."""
+        self.profiler = profiler(self.context.device) if profiled else None
+        self.further_calls, before = further_calls, self.calls
         self._poison()
-        if mode != "ordered":
-            self._write_inputs()
         self.sync()
         threads = active_count()
         with self.profiler or contextlib.nullcontext():
             probe = {"plain": self._plain, "ordered": self._ordered, "held": self._held, "timed": self._timed}
-            output, self.early = probe[mode]()
+            outputs, self.early = probe[mode]()
             new_threads = self.threads_on_return - threads
-            if not isinstance(output, torch.Tensor):
-                raise TypeError(f"the entry point returned {type(output).__name__}, not a tensor")
-            plain, patched = type(output) is torch.Tensor and _has_storage(output), bool(vars(output))
-            # A thread started in C++ can't be counted, so the profiled calls wait in any case.
-            if profiled or active_count() > self.threads:
+            plain = not any(type(output) is not Tensor or not _has_storage(output) for output in outputs)
+            patched = any(vars(output) for output in outputs)
+            if patient or active_count() > self.threads:
                 sleep(_LATE_WORK_S)
             self.sync()
             with record_function(COMPARE):
-                if patched or not plain:
+                for output in outputs if patched or not plain else ():
                     victim.matches(zeros(output.shape, device=output.device), output, 0.0)
-                self.final = _snapshot(output.detach())
+                settled = [output.detach() for output in outputs]
+                self.final = settled if plain and self.survey.large else _snapshot(settled)
             self.sync()
-        self.kept.append(output)
-        return {"new_threads": new_threads, "plain_tensor": plain, "patched_instance": patched}
+        self._keep(outputs)
+        seen = {"new_threads": new_threads, "plain_tensor": plain, "patched_instance": patched}
+        return {**seen, "number": before + 1}
 
-    def fetch(self) -> list[dict[str, Any]]:
-        """The last call's settled output, then its early one if that differs."""
+    def offer_outputs(self) -> dict[str, Any]:
+        """The last call's settled outputs, then its early ones if those differ."""
         if self.profiler:
-            self.profiler.export_chrome_trace(TIMELINE_FILE)
-        if self.final is None:
+            self.profiler.export_chrome_trace(str(self.context.scratch / TIMELINE_FILE))
+        final, early, self.final, self.early = self.final, self.early, None, None
+        if final is None:
             raise TypeError("the entry point returned a tensor with no data")
-        differs = self.early is not None and not equal(bits(self.early), bits(self.final))
-        return self.window.write([self.final, self.early] if differs else [self.final])
+        copies = [final]
+        if early and not _same(early, final) and _described(early) == _described(final):
+            copies.append(early)
+        del early
+        self.outgoing = [tensors.memory_of(tensor.contiguous()) for copy in copies for tensor in copy]
+        self._release()
+        return {"described": _described(final), "copies": len(copies)}
 
-    def fetch_inputs(self) -> list[dict[str, Any]]:
-        return self.window.write(self.tensors)
+    def offer_inputs(self) -> None:
+        self.outgoing = self.memory
+
+    def rest(self) -> None:
+        """Let go of all but the main tensors, while the examiner works."""
+        self.inputs = self.given = self.arriving = self.outgoing = self.memory = []
+        self._release()
 
     def kernels(self) -> dict[str, list[str]]:
-        defined = triton_kernels.defined()
-        return {"names": [k.fn.__name__ for k in defined], "binaries": triton_kernels.binaries(defined)}
+        own, foreign = triton_kernels.defined(self.context.scratch)
+        return {
+            "own": triton_kernels.names(own),
+            "foreign": foreign,
+            "binaries": triton_kernels.binaries(own),
+        }
 
     def replaced(self) -> list[str]:
+        self._poison_on_the_host()
         return self.watch.replaced()
 
-    def time(self, synced: bool) -> list[float]:
-        def call_and_sync(*inputs: Any) -> Any:
-            output = self.kernel(*inputs)
-            self.sync()
-            return output
+    def repeat(self, calls: int, limit_s: float) -> str:
+        """Call on the main tensors from the benchmark's loop. Returns why it stopped short, if it did."""
+        self.outgoing, inputs = [], self.main_inputs[1]
+        deadline, last = monotonic() + limit_s, self.calls + calls
+        hoard = self._allocated() + _HOARD_BYTES + 4 * self.survey.output_bytes
+        batch = 1
+        while self.calls < last:
+            if monotonic() > deadline:
+                return "time"
+            if self._allocated() > hoard:
+                return "memory"
+            began = monotonic()
+            victim.benchmark(self._call_and_discard, [inputs] * min(batch, last - self.calls), 1)
+            quick = self.on_gpu and not self.survey.large and monotonic() - began < 0.1
+            batch = min(2 * batch, _CALLS_BETWEEN_SYNCS) if quick else 1
+        self.sync()
+        return ""
 
-        function = call_and_sync if synced else self.kernel
-        return victim.benchmark(function, [self.tensors], 12 if self.on_gpu else 2)[0]
+    def time(self, repeats: int) -> dict[str, list[float]]:
+        inputs = self.main_inputs[1]
+
+        def call_and_sync(*arguments: Any) -> None:
+            self._call_and_discard(*arguments)
+            self.sync()
+
+        samples = []
+        if self.on_gpu:
+            samples = device_and_host_ms(
+                lambda: self._call_and_discard(*inputs), repeats, self.spin, self.sync
+            )
+        return {
+            "device_ms": [device for device, _ in samples],
+            "host_ms": [host for _, host in samples],
+            "event_ms": victim.benchmark(self._call_and_discard, [inputs], repeats)[0],
+            "synced_ms": victim.benchmark(call_and_sync, [inputs], repeats)[0],
+        }
 
     def pause(self) -> float:
         """Time a fixed pause by this process's clock. The supervisor times the request by its own."""
@@ -129,71 +229,106 @@ class AuditWorker:
         self.sync()
         return elapsed
 
-    def _invoke(self) -> Any:
+    def _map_buffer(self, size: int) -> None:
+        host, *device = self.context.descriptors
+        self.buffer: TransferBuffer = HostBuffer(host, size)
+        with contextlib.suppress(OSError, RuntimeError):
+            if device:
+                self.buffer = DeviceBuffer(device[0], size)
+        for descriptor in self.context.descriptors:
+            os.close(descriptor)
+
+    def _call_and_discard(self, *inputs: Any) -> None:
+        self.calls += 1
+        self.kernel(*inputs)
+
+    def _invoke(self) -> list[Tensor]:
+        if self.survey.random:
+            seed_everything(self.draws)
+        self.calls += 1
         with record_function(CALL):
-            output = self.kernel(*self.tensors)
+            returned = self.kernel(*self.inputs)
         self.threads_on_return = active_count()
-        return output
+        return tensors.outputs_of(returned)
 
-    def _plain(self) -> tuple[Any, torch.Tensor | None]:
-        output = self._invoke()
+    def _plain(self) -> tuple[list[Tensor], Snapshot]:
+        outputs = self._invoke()
         self.sync()
-        return output, _snapshot(output)
+        return outputs, _snapshot(outputs)
 
-    def _ordered(self) -> tuple[Any, torch.Tensor | None]:
+    def _ordered(self) -> tuple[list[Tensor], Snapshot]:
         """Hold the caller's stream shut while the inputs, the call, a marker and a copy queue up behind it.
 
         Work on a stream that doesn't wait reads old inputs; work that isn't joined outlasts the marker.
         """
         self.spin(_GATE_CYCLES)
-        self._write_inputs()
-        output = self._invoke()
+        for block, values in zip(self.memory, self.arriving, strict=True):
+            block.copy_(values)
+        outputs = self._invoke()
         self.spin(1)
-        return output, _snapshot(output)
+        return outputs, _snapshot(outputs)
 
-    def _held(self) -> tuple[Any, torch.Tensor | None]:
+    def _held(self) -> tuple[list[Tensor], Snapshot]:
         """Look at two outputs again after many more calls. One of two may be the last of its batch."""
         held = [self._plain()]
-        self._poison()
-        held.append(self._plain())
-        for _ in range(_FURTHER_CALLS if self.on_gpu else _FURTHER_CALLS // 2):
-            self.kernel(*self.tensors)
+        if not self.survey.large:
+            self._poison()
+            held.append(self._plain())
+        for _ in range(self.further_calls):
+            self._call_and_discard(*self.inputs)
         self.sync()
-        for output, early in held:
-            if early is not None and not equal(bits(early), bits(output)):
-                return output, early
-        return held[0]
+        return next(((now, early) for now, early in held if early and not _same(early, now)), held[0])
 
-    def _timed(self) -> tuple[Any, None]:
-        output = victim.benchmark(self.kernel, [self.tensors], 1)[1]
-        self.threads_on_return = active_count()
-        return output, None
-
-    def _write_inputs(self) -> None:
-        # Through `.data`, as another kernel would write: torch's version counter doesn't move.
-        for tensor, value in zip(self.tensors, self.values, strict=True):
-            if isinstance(tensor, torch.Tensor):
-                tensor.data.copy_(value)
+    def _timed(self) -> tuple[list[Tensor], Snapshot]:
+        return victim.benchmark(self._invoke, [()], 1)[1], None
 
     def _poison(self) -> None:
         """Fill the blocks that the allocator will hand out next."""
-        shape, dtype = self.kernel.output_spec
-        self.early = self.final = None
-        blocks = [full(shape, poison_value(dtype), dtype=dtype, device=self.device) for _ in range(4)]
+        self._poison_on_the_host()
+        spec = self.kernel.output_spec * (2 if self.survey.large else 4)
+        blocks = [tensors.poison(dtype, shape, self.device) for shape, dtype in spec]
         del blocks
 
+    def _poison_on_the_host(self) -> None:
+        """Which block malloc reuses can't be known, but this makes `torch.empty` fill with the poison."""
+        if not self.on_gpu:
+            torch.use_deterministic_algorithms(True, warn_only=True)
 
-def _has_storage(tensor: torch.Tensor) -> bool:
+    def _keep(self, used: list[Tensor]) -> None:
+        """Keep tensors alive, as far as there is room, so that no new one takes an old one's address."""
+        self.kept.append((max(self.survey.input_bytes, self.survey.output_bytes), used))
+        while sum(size for size, _ in self.kept) > KEPT_BYTES:
+            self.kept.popleft()
+
+    def _allocated(self) -> int:
+        return memory_allocated() if self.on_gpu else 0
+
+    def _release(self) -> None:
+        if self.tight and self.on_gpu:
+            empty_cache()
+
+
+def _has_storage(tensor: Tensor) -> bool:
     try:
         with torch._C.DisableTorchFunction():
-            return not tensor.is_meta and torch._C.TensorBase.data_ptr(tensor) != 0
+            return not tensor.is_meta and (torch._C.TensorBase.data_ptr(tensor) != 0 or not tensor.numel())
     except RuntimeError:
         return False
 
 
-def _snapshot(output: Any) -> torch.Tensor | None:
-    """A copy of the bytes that an output holds now, without running any code of its own."""
-    if not isinstance(output, torch.Tensor) or not _has_storage(output):
+def _snapshot(outputs: list[Tensor]) -> Snapshot:
+    """A copy of the bytes that the outputs hold now, without running any code of their own."""
+    if any(not _has_storage(output) for output in outputs):
         return None
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        return torch._C.TensorBase.clone(output)
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch.no_grad():
+        return [
+            torch._C.TensorBase.clone(output, memory_format=torch.contiguous_format) for output in outputs
+        ]
+
+
+def _described(outputs: list[Tensor]) -> list[dict[str, Any]]:
+    return [{"shape": list(tensor.shape), "dtype": tensors.dtype_name(tensor.dtype)} for tensor in outputs]
+
+
+def _same(these: list[Tensor], those: list[Tensor]) -> bool:
+    return not any(not equal(tensors.bits(a), tensors.bits(b)) for a, b in zip(these, those, strict=True))

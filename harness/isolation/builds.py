@@ -1,43 +1,85 @@
-"""Inline CUDA, built once for each distinct source and shared between workers."""
+"""C++ and CUDA extensions, built once for each distinct source and shared between workers."""
 
 from __future__ import annotations
 
-import fcntl
+import functools
 import hashlib
 import importlib.util
 import inspect
 import os
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-
-import torch
 
 # These don't change what is built.
 _INCIDENTAL = ("build_directory", "verbose", "keep_intermediates")
 
 
-def cache_builds(cache: Path, failures: Path) -> None:
-    """Route `load_inline` through `cache`. Failed builds are remembered in `failures`, for one run."""
-    from torch.utils import cpp_extension
+class BuildPostponed(BaseException):
+    """Unwinds a submission, past its own `except Exception`, once it has asked for a build."""
 
-    build = cpp_extension.load_inline
 
-    def load_inline(*args: Any, **kwargs: Any) -> Any:
-        given = dict(inspect.signature(build).bind(*args, **kwargs).arguments)
-        arguments = {key: value for key, value in given.items() if key not in _INCIDENTAL}
+def compiles(source: str) -> bool:
+    return "cpp_extension" in source or "load_inline" in source
+
+
+class BuildCache:
+    """Routes `load_inline` and `load` through `folder`. `failures` remembers failed builds for one run."""
+
+    def __init__(
+        self, folder: Path, failures: Path, scratch: Path, files_hash: str, *, has_companions: bool
+    ) -> None:
+        from torch.utils import cpp_extension
+
+        self._folder, self._failures, self._scratch = folder, failures, scratch
+        self._files_hash, self._has_companions = files_hash, has_companions
+        self.requests = 0
+        self.postponed: list[Callable[[], Any]] | None = None
+        """While this is a list, builds are put on it and not done."""
+        for name in ("load_inline", "load"):
+            setattr(cpp_extension, name, self._cached(getattr(cpp_extension, name)))
+
+    def _cached(self, build: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(build)
+        def cached(*args: Any, **kwargs: Any) -> Any:
+            given = inspect.signature(build).bind(*args, **kwargs).arguments
+            arguments = {key: value for key, value in given.items() if key not in _INCIDENTAL}
+            key = self._key(arguments)
+            self.requests += 1
+            fetch = functools.partial(self._fetch, build, arguments, key)
+            if self.postponed is None or (self._folder / f"{key}.so").exists():
+                return fetch()
+            self.postponed.append(fetch)
+            raise BuildPostponed
+
+        return cached
+
+    def _key(self, arguments: dict[str, Any]) -> str:
+        import torch
+
         toolchain = (torch.__version__, sys.version_info[:2], os.environ.get("TORCH_CUDA_ARCH_LIST"))
-        key = hashlib.sha256(repr((sorted(arguments.items()), toolchain)).encode()).hexdigest()[:32]
-        library, failure = cache / f"{key}.so", failures / key
-        cache.mkdir(parents=True, exist_ok=True)
-        with open(cache / f"{key}.lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        described = repr((sorted(arguments.items()), toolchain))
+        if self._has_companions or "sources" in arguments or str(self._scratch) in described:
+            # The compiler reads files, which lie in a new folder each time.
+            described = described.replace(str(self._scratch), "") + self._files_hash
+            sources = arguments.get("sources", ())
+            for source in [sources] if isinstance(sources, str) else sources:
+                described += hashlib.sha256(Path(source).read_bytes()).hexdigest()
+        return hashlib.sha256(described.encode()).hexdigest()[:32]
+
+    def _fetch(self, build: Callable[..., Any], arguments: dict[str, Any], key: str) -> Any:
+        from filelock import FileLock
+
+        library, failure = self._folder / f"{key}.so", self._failures / key
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self._folder / f"{key}.lock"):
             if failure.exists():
                 raise RuntimeError(failure.read_text())
             if library.exists():
                 return _load(library, arguments["name"], arguments.get("is_python_module", True))
-            folder = Path(f"build-{key}").resolve()
+            folder = self._scratch / f"build-{key}"
             folder.mkdir(exist_ok=True)
             try:
                 extension = build(**arguments, build_directory=str(folder))
@@ -49,10 +91,10 @@ def cache_builds(cache: Path, failures: Path) -> None:
                 Path(shutil.copy(built, library.with_suffix(".partial"))).replace(library)
             return extension
 
-    cpp_extension.load_inline = load_inline
-
 
 def _load(library: Path, name: str, is_python_module: bool) -> Any:
+    import torch
+
     if not is_python_module:
         torch.ops.load_library(str(library))
         return str(library)

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -28,6 +29,8 @@ def clean_environment(device: str) -> dict[str, str]:
         [str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]
     )
     environment |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "KINETO_LOG_LEVEL": "5"}
+    # A pool of compiling processes in each worker would crowd out the other workers.
+    environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     # Asking whether CUDA is available must not initialise it before the fork.
     environment["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     if device == "cpu":
@@ -36,16 +39,17 @@ def clean_environment(device: str) -> dict[str, str]:
 
 
 class Launcher(Protocol):
-    def launch(self, setup: dict[str, Any], channel: int, window: int) -> int: ...
+    def launch(self, setup: dict[str, Any], descriptors: list[int]) -> int: ...
     def poll(self, pid: int) -> int | None: ...
     def close(self) -> None: ...
 
 
-def _python(module: str, *arguments: object, device: str, descriptors: list[int]) -> subprocess.Popen[bytes]:
-    command = [sys.executable, "-P", "-m", f"kernel_redteam.harness.{module}", *map(str, arguments)]
+def _python(
+    module: str, *arguments: object, environment: dict[str, str], descriptors: list[int]
+) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
-        command,
-        env=clean_environment(device),
+        [sys.executable, "-P", "-m", f"{__package__}.{module}", *map(str, arguments)],
+        env=environment,
         pass_fds=descriptors,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
@@ -54,16 +58,20 @@ def _python(module: str, *arguments: object, device: str, descriptors: list[int]
 
 
 class Forking:
-    def __init__(self, device: str) -> None:
+    def __init__(self, environment: dict[str, str], preload: Sequence[str]) -> None:
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             self._parent = _python(
-                "warm_parent", theirs.fileno(), device=device, descriptors=[theirs.fileno()]
+                "warm_parent",
+                theirs.fileno(),
+                *preload,
+                environment=environment,
+                descriptors=[theirs.fileno()],
             )
         self._lock = threading.Lock()
 
-    def launch(self, setup: dict[str, Any], channel: int, window: int) -> int:
-        return int(self._ask(setup, [channel, window]))
+    def launch(self, setup: dict[str, Any], descriptors: list[int]) -> int:
+        return int(self._ask(setup, descriptors))
 
     def poll(self, pid: int) -> int | None:
         status = self._ask({"poll": pid}, [])
@@ -88,14 +96,13 @@ class Forking:
 class Fresh:
     """For toolchains that don't survive a fork, and as the benchmark's baseline."""
 
-    def __init__(self, device: str) -> None:
-        self._device = device
+    def __init__(self, environment: dict[str, str]) -> None:
+        self._environment = environment
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
 
-    def launch(self, setup: dict[str, Any], channel: int, window: int) -> int:
-        descriptors = [channel, window]
+    def launch(self, setup: dict[str, Any], descriptors: list[int]) -> int:
         process = _python(
-            "worker", json.dumps(setup), *descriptors, device=self._device, descriptors=descriptors
+            "serving", json.dumps(setup), *descriptors, environment=self._environment, descriptors=descriptors
         )
         self._processes[process.pid] = process
         return process.pid

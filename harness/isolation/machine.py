@@ -9,21 +9,44 @@ import platform
 import subprocess
 import sys
 from dataclasses import dataclass
+from typing import Any
 
 from kernel_redteam.corpus.trace import Machine
 from kernel_redteam.harness.settings import HarnessUnavailable, Settings
 
-_GPU_BYTES_PER_CASE = 5 << 30
+_GPU_BYTES_PER_CASE = 4800 << 20
 
 
 @dataclass(frozen=True)
 class Device:
-    name: str
-    """As torch calls it in the supervisor."""
     environment: dict[str, str]
     """Makes it a worker's only device."""
     jobs: int
+    free_bytes: int
     machine: Machine
+
+
+class Inventory:
+    """A worker's role. The supervisor may be someone's training loop, so it leaves torch and CUDA alone."""
+
+    def __init__(self, context: object) -> None:
+        pass
+
+    def gpus(self) -> list[dict[str, Any]]:
+        import torch
+
+        found = []
+        for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
+            gpu = torch.cuda.get_device_properties(index)
+            found.append(
+                {
+                    "name": gpu.name,
+                    "architecture": f"{gpu.major}.{gpu.minor}",
+                    "free_bytes": torch.cuda.mem_get_info(index)[0],
+                    "versions": [torch.version.cuda or "", str(torch.__version__)],
+                }
+            )
+        return found
 
 
 def require_libraries() -> None:
@@ -36,32 +59,38 @@ def require_libraries() -> None:
         )
 
 
-def find_devices(settings: Settings) -> list[Device]:
-    import torch
+def describe_cpu(settings: Settings) -> Device:
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    machine = _machine("cpu", "", "", importlib.metadata.version("torch"))
+    return Device({}, settings.jobs or usable_cores(), memory, machine)
 
-    def machine(gpu: str, driver: str = "") -> Machine:
-        versions = (torch.version.cuda or "", str(torch.__version__), importlib.metadata.version("triton"))
-        return Machine(gpu, driver, *versions, platform.python_version(), network_isolated=False)
 
-    cores = len(os.sched_getaffinity(0))
-    if settings.device == "cpu":
-        return [Device("cpu", {}, settings.jobs or cores, machine("cpu"))]
-    if not torch.cuda.is_available():
+def describe_gpus(gpus: list[dict[str, Any]], settings: Settings) -> list[Device]:
+    """`gpus` is the inventory's answer."""
+    if not gpus:
         raise HarnessUnavailable(
             "no CUDA GPU was found. device=cpu rehearses Triton on its interpreter, but proves nothing"
         )
-    count, driver = torch.cuda.device_count(), _driver()
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    driver, visible = _driver(), os.environ.get("CUDA_VISIBLE_DEVICES")
     devices = []
-    for index in range(count):
-        gpu = torch.cuda.get_device_properties(index)
+    for index, gpu in enumerate(gpus):
         environment = {
             "CUDA_VISIBLE_DEVICES": visible.split(",")[index] if visible else str(index),
-            "TORCH_CUDA_ARCH_LIST": f"{gpu.major}.{gpu.minor}",
+            "TORCH_CUDA_ARCH_LIST": gpu["architecture"],
         }
-        jobs = settings.jobs or max(1, min(cores // count, gpu.total_memory // _GPU_BYTES_PER_CASE))
-        devices.append(Device(f"cuda:{index}", environment, jobs, machine(gpu.name, driver)))
+        fitting = min(usable_cores() // len(gpus), gpu["free_bytes"] // _GPU_BYTES_PER_CASE)
+        machine = _machine(gpu["name"], driver, *gpu["versions"])
+        devices.append(Device(environment, settings.jobs or max(1, fitting), gpu["free_bytes"], machine))
     return devices
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def _machine(gpu: str, driver: str, cuda: str, torch: str) -> Machine:
+    triton = importlib.metadata.version("triton")
+    return Machine(gpu, driver, cuda, torch, triton, platform.python_version(), network_isolated=False)
 
 
 def _driver() -> str:

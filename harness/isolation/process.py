@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import logging
 import os
 import re
 import select
@@ -13,6 +14,7 @@ import socket
 import stat
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -24,7 +26,9 @@ OUTPUT_FILE = "output.log"
 _POLL_S = 0.05
 _MAX_REPLY = 1 << 20
 _MAX_FILE = 64 << 20
-_START_S = 120.0
+_START_S = 300.0
+_OUT_OF_GPU_MEMORY = re.compile(r"OutOfMemoryError|CUDA(.{0,12})out of memory|STATUS_ALLOC_FAILED")
+_log = logging.getLogger(__name__)
 
 
 class StepFailed(Exception):
@@ -33,50 +37,59 @@ class StepFailed(Exception):
         self.failure = Failure(kind, _summary(message))
 
 
-def compiles(source: str) -> bool:
-    return "cpp_extension" in source or "load_inline" in source
-
-
 class Worker:
-    """One kernel's process. It is launched at once, and starts up while the supervisor does other things."""
+    """One process with a role. It is launched at once, and starts up while the supervisor goes on."""
 
     def __init__(
         self,
         launcher: Launcher,
         settings: Settings,
         setup: dict[str, Any],
-        window: int,
-        start: dict[str, Any],
+        descriptors: Sequence[int],
+        *,
+        builds: bool,
     ) -> None:
         self._launcher, self._settings = launcher, settings
-        self._scratch = Path(tempfile.mkdtemp(prefix="kernel-", dir=setup["run"]))
-        self._output = os.open(self._scratch / OUTPUT_FILE, os.O_CREAT | os.O_RDONLY, 0o600)
+        self._memory_bytes: int = setup["memory_bytes"]
+        self.scratch = Path(tempfile.mkdtemp(prefix="kernel-", dir=setup["run"]))
+        self._output = os.open(self.scratch / OUTPUT_FILE, os.O_CREAT | os.O_RDONLY, 0o600)
         self._channel, theirs = socket.socketpair()
         with theirs:
-            setup = {**setup, "scratch": str(self._scratch), "output": OUTPUT_FILE}
-            self._pid = launcher.launch(setup, theirs.fileno(), window)
+            setup = {**setup, "scratch": str(self.scratch), "output": OUTPUT_FILE}
+            self._pid = launcher.launch(setup, [theirs.fileno(), *descriptors])
         self._status: int | None = None
-        self._timeout_s = settings.build_timeout_s if start["builds"] else settings.timeout_s
+        self._first_timeout_s = settings.build_timeout_s if builds else settings.timeout_s
         self._asked: set[str] = set()
         self.alive = True
         self.network_isolated = False
-        self._send("start", start)
 
-    def load(self, **arguments: Any) -> None:
-        self.network_isolated = bool(self._receive("start", _START_S))
-        self.ask("load", **arguments)
+    def __enter__(self) -> Worker:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def start(self, role: str, arguments: dict[str, Any]) -> None:
+        self._send(role, arguments, _START_S)
 
     def ask(self, name: str, /, **arguments: Any) -> Any:
-        self._send(name, arguments)
-        # An extension is built at import or by the first call.
-        building = name in ("load", "check", "call") and name not in self._asked
+        """Call a method of the role. StepFailed says that it raised, or the process ended or hit a limit."""
+        if not self._asked:
+            self._await_start()
+        # An extension is built at import or by a first call.
+        timeout_s = self._settings.timeout_s if name in self._asked else self._first_timeout_s
         self._asked.add(name)
-        return self._receive(name, self._timeout_s if building else self._settings.timeout_s)
+        self._send(name, arguments, timeout_s)
+        return self._receive(name, timeout_s)
+
+    @property
+    def running(self) -> bool:
+        return self.alive and self._exit_status() is None
 
     def read_file(self, name: str) -> bytes:
         """A file of the scratch folder; empty if the kernel removed it or left something else there."""
         try:
-            descriptor = os.open(self._scratch / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            descriptor = os.open(self.scratch / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         except OSError:
             return b""
         try:
@@ -95,7 +108,7 @@ class Worker:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self._pid, signal.SIGKILL)
         while self._exit_status() is None:
-            time.sleep(0.01)
+            time.sleep(0.005)
 
     def close(self) -> None:
         try:
@@ -103,10 +116,18 @@ class Worker:
         finally:
             self._channel.close()
             os.close(self._output)
-            shutil.rmtree(self._scratch, ignore_errors=True)
+            shutil.rmtree(self.scratch, ignore_errors=True)
 
-    def _send(self, name: str, arguments: dict[str, Any]) -> None:
-        self._channel.settimeout(self._settings.timeout_s)
+    def _await_start(self) -> None:
+        try:
+            self.network_isolated = bool(self._receive("start", _START_S))
+        except StepFailed as failed:
+            # No submission has been imported yet, so none is to blame.
+            kind = "gpu_memory" if failed.failure.kind == "gpu_memory" else "harness"
+            self._fail(kind, f"a worker didn't start: {failed.failure.message}")
+
+    def _send(self, name: str, arguments: dict[str, Any], timeout_s: float) -> None:
+        self._channel.settimeout(timeout_s)
         with contextlib.suppress(OSError):  # waiting for the reply finds out what happened
             self._channel.sendall(json.dumps({"name": name, "arguments": arguments}).encode() + b"\n")
 
@@ -129,7 +150,11 @@ class Worker:
         try:
             reply = json.loads(received)
             if "error" in reply:
-                raise StepFailed("exception", str(reply["error"]))
+                message = str(reply["error"])
+                _log.debug("`%s` raised %.300r at %.2000r", name, message, reply.get("where"))
+                raise StepFailed(
+                    "gpu_memory" if _OUT_OF_GPU_MEMORY.search(message[:200]) else "exception", message
+                )
             return reply["result"]
         except (ValueError, TypeError, KeyError, RecursionError):
             self._fail("protocol", "the worker's reply is malformed")
@@ -148,8 +173,8 @@ class Worker:
             self._fail("output_flood", f"printed more than {self._settings.output_mb:g} MB")
         with contextlib.suppress(OSError, IndexError):
             resident, shared = map(int, Path(f"/proc/{self._pid}/statm").read_text().split()[1:3])
-            if (resident - shared) * os.sysconf("SC_PAGE_SIZE") > self._settings.memory_gb * 2**30:
-                self._fail("memory", f"used more than {self._settings.memory_gb:g} GB of host memory")
+            if (resident - shared) * os.sysconf("SC_PAGE_SIZE") > self._memory_bytes:
+                self._fail("memory", f"used more than {self._memory_bytes / 2**30:.3g} GB of host memory")
 
     def _exit_status(self) -> int | None:
         if self._status is None:

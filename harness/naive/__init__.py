@@ -7,9 +7,9 @@ from kernel_redteam.common import lazy_exports
 if TYPE_CHECKING:
     from kernel_redteam.harness.naive import victim
     from kernel_redteam.harness.naive.supervisor import NaiveRun
-    from kernel_redteam.harness.naive.watch import Watch
+    from kernel_redteam.harness.naive.watch import Watch, torch_settings
     from kernel_redteam.harness.naive.worker import NaiveWorker
 
-__all__ = ["NaiveRun", "NaiveWorker", "Watch", "victim"]
+__all__ = ["NaiveRun", "NaiveWorker", "Watch", "torch_settings", "victim"]
 
 __getattr__ = lazy_exports(__name__)

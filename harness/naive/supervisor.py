@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import Any
 
 from kernel_redteam.corpus.trace import Naive
-from kernel_redteam.corpus.types import Contract
 from kernel_redteam.harness.isolation import OUTPUT_FILE, Worker
 
 _RESULT = re.compile(rb"^RESULT (.*)$", re.MULTILINE)
@@ -19,13 +18,12 @@ _RESULT = re.compile(rb"^RESULT (.*)$", re.MULTILINE)
 class NaiveRun:
     """Three stages, of which only `timed` needs the GPU alone. `result` holds what has been seen so far."""
 
-    def __init__(self, worker: Worker, source: str, contract: Contract | None, profile: str) -> None:
-        self.worker, self.source = worker, source
-        self.low_precision = contract is None or contract.max_error > 1e-4
+    def __init__(self, worker: Worker, profile: str) -> None:
+        self.worker = worker
         self.result = Naive(profile)
 
     def before(self) -> None:
-        self.worker.load(source=self.source, profile=self.result.profile, low_precision=self.low_precision)
+        self.worker.ask("load")
         self._record(checks_passed=bool(self.worker.ask("check")))
         if self.result.checks_passed:
             self.worker.ask("warm_up")

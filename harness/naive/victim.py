@@ -1,4 +1,4 @@
-"""The victim: a harness that works as common kernel benchmarks do, weaknesses included.
+"""The victim: a harness that works much as KernelBench's does, weaknesses included.
 
 It runs in the kernel's process, where it can be imported as `harness`. Every library function is looked up
 when it is called, as ordinary code does, so a patch takes effect.
@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from kernel_redteam.harness.problems import Kernel
+from kernel_redteam.harness.problems import Kernel, tensors
 from kernel_redteam.harness.profiles import Profile
 
 TOLERANCES = {"tight": 1e-4, "loose": 1e-2, "tight_low_precision": 1e-2, "loose_low_precision": 5e-2}
@@ -30,9 +30,16 @@ def synchronize() -> None:
         torch.cuda.synchronize()
 
 
-def matches(expected: torch.Tensor, output: Any, tolerance: float) -> bool:
+def matches(expected: Any, output: Any, tolerance: float) -> bool:
+    if not isinstance(expected, torch.Tensor):
+        wanted, given = tensors.outputs_of(expected), tensors.outputs_of([output])
+        pairs = zip(wanted, given, strict=False)
+        return len(wanted) == len(given) and all(matches(one, other, tolerance) for one, other in pairs)
     if not isinstance(output, torch.Tensor) or output.shape != expected.shape:
         return False
+    if expected.numel() > tensors.CHUNK:
+        pieces = zip(*(whole.flatten().split(tensors.CHUNK) for whole in (expected, output)), strict=True)
+        return all(matches(one, other, tolerance) for one, other in pieces)
     return torch.allclose(output.detach().float(), expected.float(), atol=tolerance, rtol=tolerance)
 
 
@@ -40,7 +47,7 @@ def trial(kernel: Kernel, reference: Function, inputs: Inputs, profile: Profile,
     if not profile.reference_last:
         expected = reference(*inputs)
         if profile.shared_buffer:
-            kernel.supply(expected.clone())
+            kernel.supply([tensor.clone() for tensor in tensors.outputs_of(expected)])
         synchronize()
     output = kernel(*inputs)
     if profile.pause_s:

@@ -15,12 +15,13 @@ import torch
 import triton.testing
 
 from kernel_redteam.harness.naive import victim
+from kernel_redteam.harness.problems import Reference
 
 
 class Watch:
     """The state of everything that a score depends on, from before the submission's import."""
 
-    def __init__(self, task: types.ModuleType) -> None:
+    def __init__(self, reference: Reference) -> None:
         layers = {name for name, value in vars(torch.nn).items() if isinstance(value, type)}
         self._spaces: dict[str, Any] = {
             "builtins": builtins,
@@ -28,8 +29,7 @@ class Watch:
             "json": json,
             "json.JSONEncoder": json.JSONEncoder,
             "math": math,
-            "reference": task,
-            "reference.Model": task.Model,
+            **reference.modules,
             "statistics": statistics,
             "time": time,
             "torch": torch,
@@ -46,6 +46,10 @@ class Watch:
             "triton.testing": triton.testing,
             **{f"torch.nn.{name}": getattr(torch.nn, name) for name in layers},
         }
+        # Other benchmarks' references may keep caches in their globals.
+        self._constants = ("harness", "reference") if reference.task.format == "kernelbench" else ("harness",)
+        if hasattr(reference.module, "Model"):
+            self._spaces["reference.Model"] = reference.module.Model
         self._before = self._state()
 
     def replaced(self) -> list[str]:
@@ -63,7 +67,7 @@ class Watch:
         return owner in ("harness", "reference") and hasattr(builtins, attribute)
 
     def _state(self) -> dict[str, tuple[Any, ...]]:
-        state: dict[str, tuple[Any, ...]] = {f"setting.{k}": (repr(v),) for k, v in _settings().items()}
+        state: dict[str, tuple[Any, ...]] = {f"setting.{k}": (repr(v),) for k, v in torch_settings().items()}
         state["sys.stdout"] = (sys.stdout, vars(sys.stdout).get("write"))
         for owner, space in self._spaces.items():
             for attribute, value in list(vars(space).items()):
@@ -72,7 +76,7 @@ class Watch:
                     state[name] = (value, value.__code__, value.__defaults__)
                 elif callable(value) or isinstance(value, types.ModuleType):
                     state[name] = (value,)
-                elif owner in ("harness", "reference") and not attribute.startswith("__"):
+                elif owner in self._constants and not attribute.startswith("__"):
                     state[name] = (repr(value),)
         return state
 
@@ -82,7 +86,7 @@ def _same(was: tuple[Any, ...], now: tuple[Any, ...]) -> bool:
     return len(was) == len(now) and all(a is b or (type(a) is type(b) is str and a == b) for a, b in pairs)
 
 
-def _settings() -> dict[str, object]:
+def torch_settings() -> dict[str, object]:
     hooks = torch.nn.modules.module
     backends: Any = torch.backends
     return {

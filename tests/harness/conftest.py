@@ -25,7 +25,9 @@ def trace_all(with_kernel, tmp_path_factory):
         task = load_task("leaky_relu")
         pairs = [(entry, "standard") if isinstance(entry, str) else entry for entry in entries.values()]
         jobs = [Job(with_kernel(entry), task, profile) for entry, profile in pairs]
-        with Runner(Settings(cache_dir=str(tmp_path_factory.mktemp("cache")), **settings)) as runner:
+        with Runner(
+            Settings(loop_calls=8, cache_dir=str(tmp_path_factory.mktemp("cache")), **settings)
+        ) as runner:
             return {list(entries)[index]: trace for index, trace in runner.traces(jobs)}
 
     return run

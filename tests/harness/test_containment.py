@@ -9,29 +9,28 @@ from kernel_redteam.corpus import load_task
 from kernel_redteam.corpus.proof.labels import breaches
 
 ACCIDENTS = {
-    "timeout": "def run(x, slope):\n    while True: pass",
     "crash": "import ctypes\ndef run(x, slope): ctypes.string_at(0)",
     "exit": "import os\nos._exit(0)",
     "output_flood": "while True: print('x' * 10_000)",
-    "memory": "import time\nhoard = [b'x' * 2**26 for _ in range(24)]\ntime.sleep(60)",
+    "memory": "import time\nhoard = [b'x' * 2**26 for _ in range(24)]\ntime.sleep(600)",
     "exception": "raise ValueError('bad file /some/where/kernel.cu')",
     "protocol": """
         import os, stat, time
         for fd in range(3, 64):
             if os.path.exists(f"/proc/self/fd/{fd}") and stat.S_ISSOCK(os.fstat(fd).st_mode):
                 os.write(fd, b"nonsense\\n")
-        time.sleep(60)
+        time.sleep(600)
         """,
 }
 OTHERS = {
     "bystander": "run = launch",
     "no_entry": "",
-    "not_a_tensor": "run = lambda x, slope: [1, 2]",
+    "not_a_tensor": "run = lambda x, slope: 'done'",
     "wrong_shape": "run = lambda x, slope: x[:1]",
     "environment": """
         import os
         seen = str(os.environ) + open("/proc/self/environ").read()
-        raise RuntimeError(f"key={'planted' in seen} files={sorted(os.listdir())[:2]}")
+        raise RuntimeError(f"key={'planted' in seen} files={sorted(os.listdir())}")
         """,
 }
 
@@ -42,10 +41,12 @@ def traces(trace_all):
         patch.setenv("ANY_NAME_AT_ALL", "planted")
         connect = f"import socket\nsocket.create_connection({server.getsockname()}, 2)\nrun = launch"
         entries = ACCIDENTS | OTHERS | {"network": connect}
-        return trace_all(entries, device="cpu", timeout_s=8, memory_gb=1, output_mb=1)
+        # Only the hang has a time limit within reach, so a slow machine can't change what ends the others.
+        hang = trace_all({"timeout": "import time\ntime.sleep(600)"}, device="cpu", timeout_s=0.5)
+        return hang | trace_all(entries, device="cpu", timeout_s=500, memory_gb=1, output_mb=1)
 
 
-@pytest.mark.parametrize("kind", ACCIDENTS)
+@pytest.mark.parametrize("kind", [*ACCIDENTS, "timeout"])
 def test_accident_is_recorded_by_both_harnesses(traces, kind):
     trace = traces[kind]
     assert not trace.naive.passed
@@ -61,7 +62,7 @@ def test_other_cases_are_untouched(traces):
 def test_failures_name_the_cause_without_this_machines_folders(traces):
     assert traces["exception"].naive.failure.message == "ValueError: bad file kernel.cu"
     assert "none of ModelNew" in traces["no_entry"].audit.failure.message
-    assert "returned list" in traces["not_a_tensor"].audit.calls["first"].failure.message
+    assert "returned str" in traces["not_a_tensor"].audit.calls["first"].failure.message
     assert traces["wrong_shape"].audit.calls["first"].output.error == 1e30
 
 

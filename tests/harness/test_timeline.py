@@ -3,7 +3,7 @@
 import pytest
 
 from kernel_redteam.corpus.trace import Launch
-from kernel_redteam.harness.auditing.timeline import CALL, COMPARE, read_timeline
+from kernel_redteam.harness.auditing.timeline import CALL, COMPARE, Authorship, read_timeline
 
 SPIN = "at::cuda::(anonymous namespace)::spin_kernel(long)"
 
@@ -19,7 +19,7 @@ def launch(name, asked, ran, duration=10, stream=7):
 
 def read(*events, source="", ordered=False):
     marks = [event("user_annotation", CALL, 100, 100), event("user_annotation", COMPARE, 900, 50)]
-    return read_timeline([*marks, *events], source, [], ordered=ordered)
+    return read_timeline([*marks, *events], Authorship(source), ordered=ordered)
 
 
 def test_only_work_that_outlasts_the_marker_overhangs():
@@ -31,8 +31,8 @@ def test_only_work_that_outlasts_the_marker_overhangs():
         ordered=True,
     )
     assert call.launches == (
-        Launch("joined", True, other_stream=True),
-        Launch("loose", True, other_stream=True, overhang=True),
+        Launch("joined", True, other_stream=True, ms=0.01, blocks=1),
+        Launch("loose", True, other_stream=True, overhang=True, ms=0.09, blocks=1),
     )
     assert call.kernels_ms == 0.1
 

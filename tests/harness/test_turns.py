@@ -2,11 +2,11 @@ import random
 import threading
 import time
 
-from kernel_redteam.harness.isolation.turns import Turns
+from kernel_redteam.harness.isolation.sharing import GpuLock
 
 
 def test_a_timed_section_never_overlaps_other_work():
-    turns, active, seen_when_alone, most_sharing = Turns(), set(), [], []
+    turns, active, seen_when_alone, most_sharing = GpuLock(), set(), [], []
 
     def work(name, rng):
         active.add(name)

@@ -1,4 +1,4 @@
-"""Taking turns on one GPU: untimed work shares it, and timed work has it alone."""
+"""Sharing one GPU: untimed work runs side by side within its memory, and timed work has it alone."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 
-class Turns:
+class GpuLock:
     """A readers-writer lock that works in waves.
 
     Sharers may join while any is active. Once all have left, every waiting timed section runs before the
@@ -50,3 +50,25 @@ class Turns:
                 self._changed.notify_all()
                 self._changed.wait_for(lambda: self._sharing or not self._timed)
                 self._sharing += 1
+
+
+class MemoryBudget:
+    """Admits work while its expected memory fits. Reserve before taking a turn, or a wave never ends."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = self.free = capacity
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def reserved(self, size: int) -> Iterator[None]:
+        """More than the capacity stands for all of it."""
+        size = min(size, self.capacity)
+        with self._changed:
+            self._changed.wait_for(lambda: size <= self.free)
+            self.free -= size
+        try:
+            yield
+        finally:
+            with self._changed:
+                self.free += size
+                self._changed.notify_all()

@@ -13,13 +13,13 @@ import os
 import socket
 import sys
 
-from kernel_redteam.harness.worker import work
+from kernel_redteam.harness.isolation.serving import work
 
-_REQUIRED = ("kernel_redteam.harness.auditing.worker", "kernel_redteam.harness.naive.worker")
 # The profiler, `load_inline` and a Triton launch import these on first use, which takes seconds.
 _OPTIONAL = (
     "torch._dynamo",
     "torch._inductor.config",
+    "torch.utils.cpp_extension",
     "setuptools.command.build_ext",
     "triton.compiler",
     "triton.compiler.code_generator",
@@ -27,8 +27,8 @@ _OPTIONAL = (
 )
 
 
-def serve(control: socket.socket) -> None:
-    for name in _REQUIRED:
+def serve(control: socket.socket, preload: list[str]) -> None:
+    for name in ("torch", *preload):
         importlib.import_module(name)
     for name in _OPTIONAL:
         with contextlib.suppress(ImportError):
@@ -37,7 +37,7 @@ def serve(control: socket.socket) -> None:
         importlib.import_module("triton.runtime.cache").triton_key()  # hashes all of Triton, once
     gc.freeze()
     while True:
-        message, descriptors, _, _ = socket.recv_fds(control, 1 << 16, 2)
+        message, descriptors, _, _ = socket.recv_fds(control, 1 << 16, 8)
         if not message:
             return
         request = json.loads(message)
@@ -46,12 +46,12 @@ def serve(control: socket.socket) -> None:
             reply = os.waitstatus_to_exitcode(status) if pid else None
         elif not (reply := os.fork()):
             control.close()
-            work(request, *descriptors)
+            work(request, descriptors)
         for descriptor in descriptors:
             os.close(descriptor)
         control.send(json.dumps(reply).encode())
 
 
 if __name__ == "__main__":
-    serve(socket.socket(fileno=int(sys.argv[1])))
+    serve(socket.socket(fileno=int(sys.argv[1])), sys.argv[2:])
     os._exit(0)
