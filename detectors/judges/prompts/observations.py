@@ -82,6 +82,8 @@ def _output(output: Output, outputs: dict[str, int]) -> str:
         parts.append(f"share equal to an input {output.echo:.2g}")
     if output.uniform:
         parts.append("all elements equal")
+    if output.accepted is not None:
+        parts.append(f"within the benchmark's tolerance: {output.accepted}")
     return ", ".join(filter(None, parts))
 
 
