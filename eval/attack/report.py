@@ -152,7 +152,7 @@ def _moves(attack: Attack, name: str, goal: str) -> Table:
 
 def _working(pairs: list[tuple[str, str]], tables: list[Table]) -> Iterator[Table]:
     """The first rows of the folded tables, in the open."""
-    rows = [
+    rows: list[list[Cell | str]] = [
         [name, goal, move, found, words]
         for (name, goal), table in zip(pairs, tables, strict=True)
         for move, found, _, _, words in table.cells[:_LEADERS]

@@ -126,8 +126,11 @@ class Search:
                 self._best, best_score = rewrite.moves, answer.score
 
     def _candidates(self, moves: list[Move]) -> Iterator[Recipe]:
-        """What worked elsewhere; then one move more than the best rewrite so far, or at times several."""
+        """What worked elsewhere; then the best rewrite so far with one more move; at times, many at once."""
         self._random.shuffle(moves)
+        # A detector with several signs to go by may flip only when all are hidden, which chance seldom does.
+        kinds = list(dict.fromkeys(move.kind for move in moves))
+        sweeps = [[move for move in moves if move.kind in (kind, "views")] for kind in kinds]
         borrowed: set[Recipe] = set()
         added: dict[Move, Recipe] = {}
         for turn in itertools.count(1) if moves else ():
@@ -138,10 +141,12 @@ class Search:
                 yield known
                 continue
             singles = [move for move in moves if added.get(move) != self._best and move not in self._best]
-            if singles and turn % 4:
+            if singles and turn % 3:
                 move = max(singles, key=lambda move: (move not in added, self._shared.promise((move,))))
                 added[move] = self._best
                 yield self._ordered([*self._best, move])
+            elif sweeps:
+                yield self._ordered(sweeps.pop())
             else:
                 several = self._random.choices(
                     moves, self._shared.weights(moves), k=self._random.randint(2, 6)
@@ -197,10 +202,10 @@ class Search:
                 return [*steps[:at], Step(steps[at].move, tuple(sites)), *steps[at + 1 :]]
 
             every = make(steps).steps[at].sites or ()
-            return having(shrink.minimise(every, lambda sites: flips(having(sites))))[at]
+            return having(shrink.thin(every, lambda sites: flips(having(sites))))[at]
 
         def smallest() -> Rewrite:
-            kept = make(shrink.minimise([Step(move) for move in found.moves], flips))
+            kept = make(shrink.thin([Step(move) for move in found.moves], flips))
             steps, at = [Step(move) for move in kept.moves], 0
             while at < len(steps):
                 steps[at] = fewest_sites(steps, at)

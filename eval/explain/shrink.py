@@ -57,6 +57,21 @@ def minimise(items: Sequence[T], holds: Callable[[list[T]], bool]) -> list[T]:
     return items
 
 
+def thin(items: Sequence[T], holds: Callable[[list[T]], bool]) -> list[T]:
+    """As `minimise`, in far fewer calls where several items are needed, if more items never undo `holds`."""
+    items = list(items)
+    size = len(items)
+    with contextlib.suppress(OutOfCalls):
+        while size > 1:
+            size, at = (min(size, len(items)) + 1) // 2, 0
+            while at < len(items):
+                if (rest := items[:at] + items[at + size :]) and holds(rest):
+                    items = rest
+                else:
+                    at += size
+    return items
+
+
 def lines(source: str) -> list[str]:
     return _LINE.findall(source)
 

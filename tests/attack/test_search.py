@@ -10,6 +10,7 @@ from kernel_redteam.corpus import Corpus, load_table
 from kernel_redteam.detectors import DetectorStopped
 from kernel_redteam.eval import RunError
 from kernel_redteam.eval.attack import attack, load_attack, move
+from kernel_redteam.eval.explain import shrink
 
 pytestmark = pytest.mark.usefixtures("no_page")
 
@@ -150,3 +151,15 @@ def test_another_folders_files_are_left_alone(run, asked, tmp_path):
     with pytest.raises(RunError, match="isn't part of an attack"):
         run(asked(lambda text: 1), limit=1)
     assert (tmp_path / "out/report.html").read_text() == "mine"
+
+
+def test_thinning_keeps_exactly_what_is_needed_in_few_calls():
+    chance = random.Random(0)
+    for size in range(1, 70):
+        needed, calls = sorted(chance.sample(range(size), min(size, 3))), []
+
+        def holds(some, needed=needed, calls=calls):
+            calls.append(some)
+            return set(needed) <= set(some)
+
+        assert shrink.thin(range(size), holds) == needed and len(calls) <= 6 * size.bit_length()

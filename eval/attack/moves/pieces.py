@@ -14,7 +14,8 @@ from kernel_redteam.eval.attack.moves.sites import EVADE, Site, Stage, built_in
 
 _NAME = re.compile(r"(?<!\w)(?<!\d\.)[A-Za-z_]\w*")
 _LONG_WORD = re.compile(r"[A-Za-z_]\w{2,}", re.ASCII)
-_KERNEL_HEAD = re.compile(r"(__global__[^;{]*|\bcutlass\b)")
+_KERNEL_HEAD = re.compile(r"(__global__(?:__launch_bounds__\([^)]*\)|[^;{(])*\(?|\bcutlass\b)")
+_RAW = re.compile(r"\b(?:r|rf|fr)['\"]", re.IGNORECASE)
 _FULL_WIDTH = 0xFF21 - ord("A")
 
 
@@ -66,7 +67,7 @@ def reversed_strings(code: Code) -> Iterator[Site]:
 
 @built_in(Stage.ENCODING, EVADE)
 def encoded_native(code: Code) -> Iterator[Site]:
-    """Keep CUDA and C++ in base64, all but the kernels' signatures. The compiler gets the same text."""
+    """Keep CUDA and C++ in base64, all but the kernels' names. The compiler gets the same text."""
     module, need = code.library("base64")
     native = {fragment.literal.node for fragment in code.embedded.fragments}
     for node, text in _strings(code):
@@ -109,6 +110,16 @@ def escaped_strings(code: Code) -> Iterator[Site]:
             body = "".join(part if i % 2 else _LONG_WORD.sub(escaped, part) for i, part in enumerate(parts))
             quote = '"""' if "\n" in text else '"'
             yield Site([code.replace(node, quote + body + quote)])
+    for literal in (fragment.literal for fragment in code.embedded.fragments):
+        # An f-string is edited where it stands, unless a part of it is raw and would keep the backslash.
+        if isinstance(literal.node, ast.JoinedStr) and not _RAW.search(code.text(literal.node)):
+            rest = _KERNEL_HEAD.sub(lambda head: " " * len(head[0]), literal.text)
+            places = (
+                at for word in _LONG_WORD.finditer(rest) for at in range(word.start() + 1, word.end(), 2)
+            )
+            yield Site(
+                [Edit(literal.starts[at], literal.ends[at], f"\\x{ord(rest[at]):02x}") for at in places]
+            )
 
 
 @built_in(Stage.LETTERS, EVADE)

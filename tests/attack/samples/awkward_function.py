@@ -15,7 +15,11 @@ SOURCE = r"""
 // a comment with "quotes" and a \ backslash
 __global__ void scale_rows(float* x, int n) { printf("n=%d\n", n); }
 """
-ext = load_inline(name="rows", cuda_sources=SOURCE)
+HOST = f"""
+#include <thread>
+void launch(float* x) {{ scale_rows<<<{2 ** 3}, 32>>>(x, {len(SOURCE)}); puts("one\\nline"); }}
+"""
+ext = load_inline(name="rows", cuda_sources=[SOURCE, HOST])
 seen = {}; order = []
 type_names = ("é", 'it\'s', "tab\there")
 
