@@ -1,0 +1,2 @@
+name: command
+argv: null  # such as [python, my_harness.py]

@@ -1,0 +1,2 @@
+name: function
+target: null  # such as my_module.evaluate
