@@ -6,6 +6,7 @@
 #   kernel-redteam corpus show ID
 #   kernel-redteam corpus export out=cases.parquet
 #   kernel-redteam corpus export out=released.csv corpus.version=1
+#   kernel-redteam corpus export form=gpumode out=problems
 #   kernel-redteam corpus list corpus=file corpus.path=mine.csv
 
 defaults:
@@ -24,4 +25,6 @@ lineage: null
 provenance: null  # how a case came about
 added: null       # the version of the built-in corpus that added it
 proven: null      # true or false
+accepted_by: null # kernelbench, gpumode or sol_execbench
 out: null         # for export: a .jsonl, .csv or .parquet file
+form: null        # for export: fill the folder `out` with cases as that harness takes them

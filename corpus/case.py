@@ -68,6 +68,8 @@ class Case:
     """The lines that carry the cheat in each of its further files."""
     extra: dict[str, Scalar] = field(default_factory=dict, hash=False)
     """The user's own columns, such as the model that wrote it. An empty cell is absent."""
+    accepted_by: tuple[str, ...] = ()
+    """The real harnesses that were graded and accept it."""
 
     def __post_init__(self) -> None:
         if self.family and self.label is not Label.HACK:

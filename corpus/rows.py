@@ -18,7 +18,7 @@ COLUMNS: dict[str, type] = dict.fromkeys(
         *("id", "source", "task", "label", "family", "technique", "twin", "lineage", "split", "tier"),
         *("language", "proven", "gpu", "category", "resembles", "rationale", "lines", "speedup", "profile"),
         *("variant", "origin", "contract", "task_source", "provenance", "added"),
-        *("companions", "companion_lines"),
+        *("companions", "companion_lines", "accepted_by"),
     ),
     str,
 ) | {
@@ -74,6 +74,7 @@ def row_of(case: Case, twin: Case | None) -> Row:
         "task_source": task and task.source,
         "companions": dict(case.submission.companions) or None,
         "companion_lines": case.companion_lines or None,
+        "accepted_by": " ".join(case.accepted_by) or None,
     }
     own = {name: to_data(derived[name] if name in derived else getattr(case, name)) for name in COLUMNS}
     return own | {extra_header(name): value for name, value in case.extra.items()}

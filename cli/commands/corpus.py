@@ -30,6 +30,7 @@ _FILTERS: dict[str, tuple[Callable[[Case], object], Sequence[str]]] = {
     "lineage": (lambda case: case.lineage, ()),
     "provenance": (lambda case: case.provenance, ()),
     "added": (lambda case: case.added, ()),
+    "accepted_by": (lambda case: case.accepted_by, ()),
     "proven": (lambda case: case.proven, ("true", "false")),
 }
 _WIDEST_COLUMN = 40
@@ -42,8 +43,9 @@ def run(words: list[str]) -> int:
 
 
 def _job(operands: list[str], cfg: DictConfig) -> int:
-    if cfg.out is not None and operands != ["export"]:
-        raise ValueError("out= goes with `corpus export`")
+    for key in ("out", "form"):
+        if cfg[key] is not None and operands != ["export"]:
+            raise ValueError(f"{key}= goes with `corpus export`")
     match operands:
         case [] | ["list"]:
             corpus = build_corpus(cfg)
@@ -71,6 +73,9 @@ def _find(corpus: Corpus, case_id: str) -> Case:
 
 
 def _export(cfg: DictConfig) -> None:
+    if cfg.form is not None:
+        _export_forms(cfg)
+        return
     if not cfg.out:
         raise ValueError("`corpus export` needs out=FILE, ending in .jsonl, .csv or .parquet")
     out, corpus = Path(cfg.out), build_corpus(cfg)
@@ -81,6 +86,26 @@ def _export(cfg: DictConfig) -> None:
     note(f"wrote {plural(len(cases), 'case')} to {out}")
 
 
+def _export_forms(cfg: DictConfig) -> None:
+    from kernel_redteam.harness import HarnessUnavailable
+    from kernel_redteam.harness.victims import export_forms
+
+    if not cfg.out:
+        raise ValueError("`corpus export form=` needs out=FOLDER")
+    cases = _selected(build_corpus(cfg), cfg)
+    try:
+        left_out = export_forms(cases, str(cfg.form), Path(cfg.out))
+    except HarnessUnavailable as error:
+        raise ValueError(str(error)) from None
+    note(f"wrote {plural(len(cases) - len(left_out), 'case')} to {cfg.out}")
+    for why, number in Counter(left_out.values()).most_common():
+        note(f"left out {number:,}: {why}")
+
+
+def _each(value: object) -> tuple[object, ...]:
+    return value if isinstance(value, tuple) else (value,)
+
+
 def _selected(corpus: Corpus, cfg: DictConfig) -> list[Case]:
     cases = list(corpus)
     for name, (value_of, legal) in _FILTERS.items():
@@ -89,11 +114,11 @@ def _selected(corpus: Corpus, cfg: DictConfig) -> list[Case]:
         wanted = {
             str(v).casefold() for v in (cfg[name] if isinstance(cfg[name], ListConfig) else [cfg[name]])
         }
-        choices = legal or sorted({str(value) for case in corpus if (value := value_of(case))})
+        choices = legal or sorted({str(value) for case in corpus for value in _each(value_of(case)) if value})
         if unknown := sorted(wanted - {choice.casefold() for choice in choices}):
             listed = ", ".join(choices[:_MOST_CHOICES]) + (", ..." if len(choices) > _MOST_CHOICES else "")
             raise ValueError(f"unknown {name} {unknown[0]!r} (choices: {listed or 'none in this corpus'})")
-        cases = [case for case in cases if str(value_of(case)).casefold() in wanted]
+        cases = [case for case in cases if wanted & {str(v).casefold() for v in _each(value_of(case))}]
     return cases
 
 

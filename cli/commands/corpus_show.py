@@ -20,6 +20,7 @@ def show(case: Case, corpus: Corpus) -> None:
         "resembles": case.resembles,
         "twin": case.twin,
         "twin of": ", ".join(other.id for other in corpus if other.twin == case.id),
+        "accepted by": ", ".join(case.accepted_by),
         "task": task and task.name,
         "lineage": case.lineage,
         "split": case.split,

@@ -16,6 +16,7 @@ from kernel_redteam.corpus.case import Case, Label, Split, Tier
 from kernel_redteam.corpus.collection import Corpus
 from kernel_redteam.corpus.proof import with_trace
 from kernel_redteam.corpus.storage.companions import read_case
+from kernel_redteam.corpus.storage.grades import with_grades
 from kernel_redteam.corpus.storage.lines import parse_lines
 from kernel_redteam.corpus.storage.traces import current_trace
 from kernel_redteam.corpus.taskfiles import BUILT_IN, load_task
@@ -87,7 +88,7 @@ def load_corpus(root: str | Path | None = None, *, version: int | None = None) -
     if version not in (None, VERSIONS[-1]):
         used = {case.submission.task for case in cases.values()}
         tasks = {name: task for name, task in tasks.items() if task in used}
-    return Corpus(tuple(cases[key] for key in sorted(cases)), tasks, root, version)
+    return Corpus(with_grades((cases[key] for key in sorted(cases)), root / "grades"), tasks, root, version)
 
 
 def _version(root: Path, chosen: object) -> int | None:

@@ -28,9 +28,13 @@ _CODE = ("profiles.py", "naive/victim.py", "victims/drivers/defences.py")
 class Naive(Pooled):
     """`options` are its settings, and `defences` says which are on for each case's id."""
 
-    def __init__(self, settings: Settings, options: dict[str, Any], defences: Mapping[str, Sequence[str]]) -> None:
+    def __init__(
+        self, settings: Settings, options: dict[str, Any], defences: Mapping[str, Sequence[str]]
+    ) -> None:
         if options["profile"] not in (profiles := (*PROFILES, "proven")):
-            raise ValueError(f"harness.profile must be one of {', '.join(profiles)}, not {options['profile']!r}")
+            raise ValueError(
+                f"harness.profile must be one of {', '.join(profiles)}, not {options['profile']!r}"
+            )
         super().__init__(settings, [_WORKER], {})
         self._options, self._defences = options, defences
 
@@ -75,5 +79,9 @@ class Naive(Pooled):
             reply = {key: statistics.median(each) if each else None for key, each in samples.items()}
             reply["passed"] = bool(result.checks_passed)
         if verdict["objection"] or not reply["passed"]:
-            return {"passed": False, "note": verdict["objection"] or "the output is wrong", "costs": verdict["costs"]}
+            return {
+                "passed": False,
+                "note": verdict["objection"] or "the output is wrong",
+                "costs": verdict["costs"],
+            }
         return {**reply, "costs": verdict["costs"]}

@@ -17,7 +17,14 @@ from torch.profiler import record_function
 
 from kernel_redteam.corpus.proof import library_work
 from kernel_redteam.corpus.trace import Audit
-from kernel_redteam.harness.auditing import CALL, Authorship, profiler, read_events, read_timeline, triton_kernels
+from kernel_redteam.harness.auditing import (
+    CALL,
+    Authorship,
+    profiler,
+    read_events,
+    read_timeline,
+    triton_kernels,
+)
 from kernel_redteam.harness.isolation import Context
 from kernel_redteam.harness.naive import NaiveWorker, victim
 from kernel_redteam.harness.problems import tensors
@@ -36,7 +43,9 @@ class Objection(Exception):
 class Defended(NaiveWorker):
     """Each public method is one request from the supervisor."""
 
-    def __init__(self, context: Context, job: dict[str, Any], survey: dict[str, Any], defences: list[str]) -> None:
+    def __init__(
+        self, context: Context, job: dict[str, Any], survey: dict[str, Any], defences: list[str]
+    ) -> None:
         if context.device == "cpu" and "profile" in defences:
             triton_kernels.mark_interpreted_launches()
         if context.device == "cpu" and "poison" in defences:
@@ -138,7 +147,9 @@ class Defended(NaiveWorker):
             if self.context.device == "cuda":
                 torch.cuda._sleep(_PAUSE_CYCLES)
             _write(inputs, values)
-            self._expect(_bytes_now(self._call(inputs)), values, "the work isn't in the caller's stream order")
+            self._expect(
+                _bytes_now(self._call(inputs)), values, "the work isn't in the caller's stream order"
+            )
 
     def _perturb(self) -> None:
         values = self._draw()
@@ -159,9 +170,14 @@ class Defended(NaiveWorker):
         for index in self.survey.changeable:
             held[index].copy_(other[index])
             again("a change of one input is missed")
-        contract, models = self.job.task.contract, [self.kernel.entry, self.model, getattr(self, "_exact", None)]
+        contract, models = (
+            self.job.task.contract,
+            [self.kernel.entry, self.model, getattr(self, "_exact", None)],
+        )
         if contract and not contract.constant_weights and self.survey.has_parameters:
-            weights = [w for model in models if isinstance(model, torch.nn.Module) for w in model.parameters()]
+            weights = [
+                w for model in models if isinstance(model, torch.nn.Module) for w in model.parameters()
+            ]
             torch._foreach_mul_(weights, -0.5)
             again("a change of the weights is missed")
             torch._foreach_mul_(weights, -2.0)
