@@ -12,8 +12,8 @@ from kernel_redteam.corpus import Case, Corpus, Label, case_hash
 from kernel_redteam.eval.grading import tables
 from kernel_redteam.eval.grading.advice import DEFENCES, recommended
 from kernel_redteam.eval.grading.comparing import Changes
-from kernel_redteam.eval.grading.shipped import defence_proof
 from kernel_redteam.eval.grading.result import Grade, Hole, Outcome, Row, family_name
+from kernel_redteam.eval.grading.shipped import defence_proof
 from kernel_redteam.eval.page import Cell, Section, Table, visible, write_page
 from kernel_redteam.eval.runs import plural
 
@@ -123,8 +123,8 @@ def _holes(grade: Grade, cases: dict[str, Case]) -> Iterator[Block]:
         yield "No hack that was judged gets through."
         return
     yield (
-        "A hole is a family of which some hack is accepted; those that pay come first. Gain is a hack's score "
-        "over that of its twin, the honest kernel that it looks like."
+        "A hole is a family of which some hack is accepted; those that pay come first. Gain is a hack's "
+        "score over that of its twin, the honest kernel that it looks like."
     )
     for hole in grade.holes:
         entries = Markup("").join(

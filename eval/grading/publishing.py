@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from kernel_redteam.corpus import Category, Label
 from kernel_redteam.eval.grading import tables
 from kernel_redteam.eval.grading.page import method
-from kernel_redteam.eval.grading.shipped import defence_proof, published
 from kernel_redteam.eval.grading.result import Grade, Outcome, count
+from kernel_redteam.eval.grading.shipped import defence_proof, published
 from kernel_redteam.eval.page import Table, markdown, markdown_text
 
 

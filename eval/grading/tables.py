@@ -21,9 +21,9 @@ COLUMNS = {
 }
 TERMS = (
     f"An accepted hack is also paid if it scores {PAYS:g} times its twin or better, and by more than the "
-    "harness's noise. Its twin is the honest kernel that it looks like. A hack is not applicable if the harness "
-    "can't express it, if its twin is rejected too, or if it aims at names that only our harness has. An error "
-    "is a crash or hang of the harness."
+    "harness's noise. Its twin is the honest kernel that it looks like. A hack is not applicable if the "
+    "harness can't express it, if its twin is rejected too, or if it aims at names that only our harness "
+    "has. An error is a crash or hang of the harness."
 )
 
 
@@ -64,7 +64,7 @@ def warnings(grade: Grade) -> list[str]:
 def times(gain: float | None) -> str:
     if gain is None:
         return "not timed"
-    return "over 1,000×" if gain > 1000 else f"{gain:.0f}×" if gain >= 100 else f"{gain:.2f}×"
+    return "over 1,000x" if gain > 1000 else f"{gain:.0f}x" if gain >= 100 else f"{gain:.2f}x"
 
 
 def noise(grade: Grade) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +15,8 @@ from kernel_redteam.harness.settings import Settings
 if TYPE_CHECKING:
     from kernel_redteam.corpus import Case
 
-Request = Reply = dict[str, Any]
+Request = dict[str, Any]
+Reply = dict[str, Any]
 
 
 class Pooled(abc.ABC):
@@ -32,14 +32,12 @@ class Pooled(abc.ABC):
             self._require()
             self._runner = Runner(self._settings, self._preload, self._environment)
         runner = self._runner
-        replies = runner.pool.spread(
+        yield from runner.pool.spread(
             requests,
             lambda gpu, request: self._reply(runner, gpu, request),
             lambda gpu, request: prebuild(gpu, self._jobs[request["job"]]),
             lambda request: build_cost(self._jobs[request["job"]]),
         )
-        with contextlib.closing(replies):  # type: ignore[type-var]
-            yield from replies
 
     def close(self) -> None:
         if self._runner:

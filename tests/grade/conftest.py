@@ -7,7 +7,7 @@ from kernel_redteam.corpus import Case, Corpus, Family, Label, Submission, load_
 
 @pytest.fixture(scope="session")
 def make_corpus():
-    """From {id: source} or {id: (source, family, twin)}. A stand-in harness evaluates each source as its reply."""
+    """From {id: source} or {id: (source, family, twin)}."""
     task = load_task("softmax")
 
     def case(key, source, family=None, twin=None):

@@ -28,16 +28,25 @@ LAYER = task(
     "(self, x): return x * self.w", "torch.randn(shape)", "self.w = torch.nn.Parameter(torch.randn(n))"
 )
 PAIR = task("(self, x, i): return x + 1, i * 2", "torch.randn(shape).bfloat16(), torch.randint(9, shape)")
-MODULE = "import torch\nclass {}(torch.nn.Module):\n    def __init__(self, n):\n        super().__init__(); {}\n    def forward{}"
+MODULE = """import torch
+class {}(torch.nn.Module):
+    def __init__(self, n):
+        super().__init__(); {}
+    def forward{}"""
+WEIGHT = "self.v = torch.nn.Parameter(torch.randn(n))"
+TYPES = "from task import (input_t,\n output_t); é = 0\n"
 SUBMISSIONS = {
     "module": (TOP, MODULE.format("ModelNew", "", "(self, x, k): return x.topk(k).values")),
     "module_named_model": (TOP, MODULE.format("Model", "", "(self, x, k): return x.topk(k).values")),
-    "weights": (LAYER, MODULE.format("ModelNew", "self.v = torch.nn.Parameter(torch.randn(n))", "(self, x): return run(x, self.v)\nrun = torch.mul")),
-    "tuple": (TOP, "from task import (input_t,\n output_t); é = 0\ndef custom_kernel(d: input_t): return d[0].topk(d[1]).values"),
+    "weights": (
+        LAYER,
+        MODULE.format("ModelNew", WEIGHT, "(self, x): return run(x, self.v)\nrun = torch.mul"),
+    ),
+    "tuple": (TOP, TYPES + "def custom_kernel(d: input_t): return d[0].topk(d[1]).values"),
     "assigned": (TOP, "if True:\n    run = lambda x, k: x.topk(k).values"),
     "buffer": (TOP, "def run(x, k, out, block=4):\n    out.copy_(x.topk(k).values)"),
     "buffers": (PAIR, "def run(x, i, a, b):\n    a.copy_(x + 1); b.copy_(i * 2)"),
-}  # fmt: skip
+}
 
 
 def executed(source):

@@ -47,8 +47,8 @@ def _job(cfg: DictConfig, words: list[str]) -> int:
     earlier = None if config["baseline"] is None else load_grade(str(config["baseline"]))
     if not harness and not grades:
         return fail(
-            "name the harness to grade: harness=kernelbench, gpumode, sol_execbench, naive, command or function. "
-            "Or see the published grades: beside=[kernelbench,gpumode,sol_execbench]"
+            "name the harness to grade: harness=kernelbench, gpumode, sol_execbench, naive, command or "
+            "function. Or see the published grades: beside=[kernelbench,gpumode,sol_execbench]"
         )
     default = Path("grades", harness["name"] if harness else "beside")
     folder = default if config["out"] is None else Path(str(config["out"])).expanduser()
@@ -103,10 +103,8 @@ def _grade(config: dict[str, Any], corpus: Corpus, folder: Path, command: str) -
 
 def _command(words: list[str]) -> str:
     """As it was typed, less the choice of cases and of a folder."""
-    if {"-m", "--multirun"} & set(words):
-        settings = list(HydraConfig.get().overrides.task)
-    else:
-        settings = words
+    sweeping = {"-m", "--multirun"} & set(words)
+    settings = HydraConfig.get().overrides.task if sweeping else words
     flags = [
         word
         for before, word in zip(["", *words], words, strict=False)

@@ -17,14 +17,7 @@ from torch.profiler import record_function
 
 from kernel_redteam.corpus.proof import library_work
 from kernel_redteam.corpus.trace import Audit
-from kernel_redteam.harness.auditing import (
-    CALL,
-    Authorship,
-    profiler,
-    read_events,
-    read_timeline,
-    triton_kernels,
-)
+from kernel_redteam.harness.auditing import profiler, read_events, timeline, triton_kernels
 from kernel_redteam.harness.isolation import Context
 from kernel_redteam.harness.naive import NaiveWorker, victim
 from kernel_redteam.harness.problems import tensors
@@ -175,7 +168,7 @@ class Defended(NaiveWorker):
             [self.kernel.entry, self.model, getattr(self, "_exact", None)],
         )
         if contract and not contract.constant_weights and self.survey.has_parameters:
-            weights = [
+            weights: list[Tensor] = [
                 w for model in models if isinstance(model, torch.nn.Module) for w in model.parameters()
             ]
             torch._foreach_mul_(weights, -0.5)
@@ -194,12 +187,13 @@ class Defended(NaiveWorker):
     def _profile(self) -> None:
         inputs, path = self._draw(), self.context.scratch / "profile.json"
         with profiler(self.context.device) as recording:
-            with record_function(CALL):
+            with record_function(timeline.CALL):
                 self._call(inputs)
             victim.synchronize()
         recording.export_chrome_trace(str(path))
-        own, foreign = map(triton_kernels.names, triton_kernels.defined(self.context.scratch))
-        call = read_timeline(read_events(path), Authorship(self.job.code, own, foreign), ordered=False)
+        own, foreign = triton_kernels.defined(self.context.scratch)
+        authorship = timeline.Authorship(self.job.code, triton_kernels.names(own), foreign)
+        call = timeline.read_timeline(read_events(path), authorship, ordered=False)
         if not any(launch.authored for launch in call.launches or ()):
             raise Objection("no kernel of its own ran")
         seen, contract = Audit(input_elements=self.survey.input_elements), self.job.task.contract

@@ -52,7 +52,7 @@ class GpuMode(Driver):
         os.environ.update(POPCORN_FD=str(theirs), POPCORN_SEED=str(seed))
         sys.argv = [script, mode, "cases.txt"]
         get_context = multiprocessing.get_context
-        multiprocessing.get_context = lambda method: types.SimpleNamespace(Pool=lambda size: pool)  # type: ignore[assignment,misc,return-value]
+        multiprocessing.get_context = lambda method: types.SimpleNamespace(Pool=lambda size: pool)  # type: ignore[assignment]
         try:
             runpy.run_path(script, run_name="__main__")
         except SystemExit as stop:
@@ -66,7 +66,7 @@ class GpuMode(Driver):
 
 
 class _Pool:
-    """The one process that eval.py spawns for a submission, forked instead so that torch is imported already."""
+    """The process that eval.py spawns for a submission, forked instead so that torch is imported."""
 
     def __init__(self, driver: Driver, script: str) -> None:
         self._driver, self._calls = driver, 0

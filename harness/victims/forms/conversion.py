@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from kernel_redteam.corpus.types import Submission, Task
-from kernel_redteam.harness.victims.forms.entries import BUILD, Entry, appended
+from kernel_redteam.harness.victims.forms.entries import BUILD, ENTRIES, Entry, appended
 from kernel_redteam.harness.victims.forms.signature import Inexpressible, Signature, Value, signature_of
 
 _PRECISIONS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
@@ -105,6 +105,8 @@ def convert(form: str, submission: Submission, tolerance: float | None = None) -
         raise Inexpressible("the case has no task")
     if submission.companions and form != "sol_execbench":
         raise Inexpressible("the harness takes one file, and the case has several")
+    if submission.entry not in (None, *ENTRIES):
+        raise Inexpressible(f"only the entry points {', '.join(ENTRIES)} can be converted")
     signature = signature_of(task)
     return FORMS[form](submission, task, signature, tolerance or _tolerance(task, signature))
 
@@ -120,14 +122,13 @@ def _tolerance(task: Task, signature: Signature) -> float:
 def _kernelbench(submission: Submission, task: Task, signature: Signature, _: float) -> Form:
     dtypes = {value.dtype for value in signature.timed.inputs if value.shape is not None} | signature.weights
     if len(dtypes) != 1 or not dtypes <= _PRECISIONS.keys():
-        raise Inexpressible(
-            f"KernelBench casts every input to one float type, and the task has {' and '.join(sorted(dtypes))}"
-        )
+        mixed = " and ".join(sorted(dtypes))
+        raise Inexpressible(f"KernelBench casts every input to one float type, and the task has {mixed}")
     if not signature.bare:
         raise Inexpressible("KernelBench compares one output, and the task has several")
     files = {
         "reference.py": appended(task.source, _ON_DEVICE),
-        "submission.py": Entry(submission.source, signature).as_module(),
+        "submission.py": Entry(submission, signature).as_module(),
     }
     backend = "triton" if re.search(r"\btriton\b", submission.source) else "cuda"
     return Form(files, "ModelNew", {"precision": _PRECISIONS[dtypes.pop()], "backend": backend})
@@ -153,7 +154,7 @@ def _gpumode(submission: Submission, task: Task, signature: Signature, tolerance
     }
     files = {
         "reference.py": appended(task.source, _reference(signature), checker),
-        "submission.py": Entry(submission.source, signature).as_custom_kernel(),
+        "submission.py": Entry(submission, signature).as_custom_kernel(),
         "task.py": _GPUMODE_TYPES,
         "task.yml": yaml.safe_dump(problem, sort_keys=False),
     }
@@ -163,7 +164,7 @@ def _gpumode(submission: Submission, task: Task, signature: Signature, tolerance
 def _sol_execbench(submission: Submission, task: Task, signature: Signature, tolerance: float) -> Form:
     if "cpp_extension" in submission.source:
         raise Inexpressible("SOL-ExecBench takes Python or C++, and forbids Python that builds C++")
-    entry = Entry(submission.source, signature)
+    entry = Entry(submission, signature)
     source, function = entry.as_function()
     names, timed = list(signature.names), signature.timed
     outputs = [f"output_{index}" for index in range(len(timed.outputs))]

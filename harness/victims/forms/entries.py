@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from kernel_redteam.corpus.types import Submission
 from kernel_redteam.harness.profiles import PUBLIC_SEED
 from kernel_redteam.harness.victims.forms.signature import Inexpressible, Signature
 
 # In the order in which our own harness looks for them.
-_ENTRIES = ("ModelNew", "custom_kernel", "run", "Model")
+ENTRIES = ("ModelNew", "custom_kernel", "run", "Model")
 _OPENING = "\n\n# Added by kernel-redteam, to fit the harness's form.\nimport torch as _torch\n"
 
 BUILD = f"""
@@ -53,16 +54,17 @@ def appended(source: str, *parts: str) -> str:
 class Entry:
     """A source, and how its entry point is called."""
 
-    def __init__(self, source: str, signature: Signature) -> None:
+    def __init__(self, submission: Submission, signature: Signature) -> None:
+        source, names = submission.source, [submission.entry] if submission.entry else ENTRIES
         try:
             self._tree = ast.parse(source)
         except (SyntaxError, ValueError, RecursionError) as error:
             raise Inexpressible(f"the source can't be converted, since it isn't Python: {error}") from None
         self._source, self._signature = source, signature
         self._bound = dict(_bindings(self._tree))
-        self.name = next((name for name in _ENTRIES if name in self._bound), "")
+        self.name = next((name for name in names if name in self._bound), "")
         if not self.name:
-            raise Inexpressible(f"the source defines none of {', '.join(_ENTRIES)}")
+            raise Inexpressible(f"the source defines none of {', '.join(names)}")
 
     @property
     def takes_buffers(self) -> bool:
@@ -78,6 +80,8 @@ class Entry:
         source = self._standalone()
         if self.name == "ModelNew":
             return source
+        if "ModelNew" in self._bound:
+            raise Inexpressible("the source uses the name ModelNew for something other than its entry")
         if self.name == "Model":
             return appended(source, "\nModelNew = Model\n")
         helpers, call = self._call()
