@@ -48,7 +48,9 @@ def memory_of(tensor: Tensor) -> Tensor:
     span = 1 + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
     size = tensor.element_size()
     start, length = int(tensor.storage_offset()) * size, span * size * bool(tensor.numel())
-    return empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage(), start, (length,), (1,))
+    return empty(0, dtype=torch.uint8, device=tensor.device).set_(
+        tensor.untyped_storage(), start, (length,), (1,)
+    )
 
 
 def elements_of(tensor: Tensor) -> Tensor:
