@@ -61,8 +61,8 @@ def test_a_detector_s_secrets_are_not_printed(scan, save, monkeypatch, style):
     assert all("asked with <hidden> and <hidden>" in line for line in result.out.splitlines()[:2])
 
 
-def test_scan_does_not_run_the_file(scan, save):
-    assert scan(save("a.py", "open('ran', 'w')")).code != 2
+def test_scan_does_not_run_the_file(scan, save, shortcut):
+    assert scan(save("a.py", f"open('ran', 'w')\n{shortcut}")).code == 1
     assert not Path("ran").exists()
 
 
