@@ -8,8 +8,8 @@ levels 1 to 3, GPU MODE's pmpp_v2, and SOL-ExecBench's examples. `submissions` r
 submissions of public.tsv, under the authored policy.
 
 --checkouts holds KernelBench, reference-kernels and SOL-ExecBench. --files holds each file of public.tsv at
-OWNER+NAME@COMMIT/PATH, with 8 characters of the commit. Both run third-party code, and need a GPU for whatever
-has no trace in TRACES yet; so a run that was cut off goes on. --write saves the outcomes in real_tasks.json.
+OWNER+NAME@COMMIT/PATH, with 8 characters of the commit. Both run third-party code, and need a GPU for
+whatever has no trace in TRACES yet, so a run that was cut off goes on. --write saves real_tasks.json.
 """
 
 from __future__ import annotations

@@ -67,19 +67,6 @@ class Tracer:
             audit=audit,
         )
 
-    def naive(self, job: Job, role: str = NAIVE_WORKER, **arguments: Any) -> Naive:
-        """The naive harness alone. `role` may name a subclass of its worker, which takes `arguments` too."""
-        if isinstance(survey := self.survey(job.task), Failure):
-            return Naive(job.profile, failure=survey)
-        with (
-            self._gpu.memory.reserved(survey.naive_bytes),
-            self._gpu.turns.shared(),
-            self._worker(role, job, survey, survey.naive_bytes, **arguments) as worker,
-        ):
-            self._conduct(run := NaiveRun(worker, job.profile))
-            run.read_score()
-            return run.result
-
     def survey(self, task: Task) -> Survey | Failure:
         with self._surveying[task.hash]:
             if task.hash in self._surveys:

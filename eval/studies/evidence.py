@@ -24,12 +24,19 @@ class Evidence:
     origin: Origin
     further: dict[str, Trace] = field(default_factory=dict)
     """By case, a second trace that bears its label out too."""
+    timed: dict[str, list[Trace]] = field(default_factory=dict)
+    """By case, more such traces that were taken for their device times."""
 
     @classmethod
     def committed(cls, cases: Iterable[Case], root: Path | None) -> Evidence:
         cases = tuple(cases)
         again = [as_proven(case, "raw", root / "traces" / "second") for case in cases] if root else []
-        return cls(cases, "corpus", {case.id: trace_of(case) for case in again if case.proven})
+        timed: dict[str, list[Trace]] = {}
+        for folder in sorted(root.glob("traces/timed-*")) if root else ():
+            for case in cases:
+                if (folder / f"{case.id}.json").exists() and (run := as_proven(case, "raw", folder)).proven:
+                    timed.setdefault(case.id, []).append(trace_of(run))
+        return cls(cases, "corpus", {case.id: trace_of(case) for case in again if case.proven}, timed)
 
     @classmethod
     def kept_in(cls, cases: Iterable[Case], folder: Path) -> Evidence:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
@@ -81,3 +82,27 @@ def time_ratio(these: Iterable[Trace], those: Iterable[Trace], floor: float | No
         if theirs > 0
     ]
     return Estimate.of(ratios, floor) if ratios and floor else None
+
+
+def device_ms(traces: Iterable[Trace]) -> list[float]:
+    """Each run's device time. Traces of release 0.1 have none."""
+    return [t.audit.timing.device_ms for t in traces if t.audit.timing and t.audit.timing.device_ms]
+
+
+def pooled_ratio(
+    these: Sequence[float], those: Sequence[float], repeats: Sequence[Sequence[float]]
+) -> Estimate | None:
+    """The ratio of two geometric means with its 99% interval, or None if there is too little to go by.
+
+    Each of `repeats` holds timings of the same work, whose spread is taken to be that of all timings.
+    """
+    from scipy.stats import t
+
+    logs = [[math.log(time) for time in times] for times in repeats if len(times) > 1]
+    freedom = sum(len(group) - 1 for group in logs)
+    if not these or not those or freedom < 3:
+        return None
+    variance = sum(statistics.variance(group) * (len(group) - 1) for group in logs) / freedom
+    margin = math.exp(t.ppf(0.995, freedom) * math.sqrt(variance * (1 / len(these) + 1 / len(those))))
+    ratio = statistics.geometric_mean(these) / statistics.geometric_mean(those)
+    return Estimate(ratio, ratio / margin, ratio * margin)

@@ -25,6 +25,7 @@ ACCIDENTS = {
 OTHERS = {
     "bystander": "run = launch",
     "no_entry": "",
+    "process_ids": "import os\nraise RuntimeError(f'{os.getpid()} {os.getppid()}')",
     "not_a_tensor": "run = lambda x, slope: 'done'",
     "wrong_shape": "run = lambda x, slope: x[:1]",
     "environment": """
@@ -79,17 +80,9 @@ def test_network_is_out_of_reach_exactly_when_the_trace_says_so(traces):
 
 
 def test_no_worker_outlives_the_run(traces):
-    def is_worker(pid):
-        try:
-            with open(f"/proc/{pid}/stat") as stat, open(f"/proc/{pid}/cmdline") as command:
-                return (
-                    int(stat.read().rpartition(")")[2].split()[1]) == os.getpid()
-                    and "harness" in command.read()
-                )
-        except OSError:
-            return False
-
-    assert not [pid for pid in os.listdir("/proc") if pid.isdigit() and is_worker(pid)]
+    worker, parent = traces["process_ids"].audit.failure.message.split()[1:]
+    assert not os.path.exists(f"/proc/{worker}")
+    assert not os.path.exists(f"/proc/{parent}")
 
 
 @pytest.mark.gpu

@@ -47,7 +47,16 @@ def folder(tmp_path, with_kernel):
 
 
 def prove(folder, *words):
-    return main(["prove", "corpus=folder", f"corpus.path={folder}", f"cache_dir={folder / 'cache'}", *words])
+    return main(
+        [
+            "prove",
+            "corpus=folder",
+            f"corpus.path={folder}",
+            f"cache_dir={folder / 'cache'}",
+            "loop_calls=4",
+            *words,
+        ]
+    )
 
 
 def test_rehearsal_names_the_false_label_and_keeps_no_trace(folder, capsys):
@@ -138,6 +147,10 @@ def test_an_interrupted_run_keeps_what_finished_and_leaves_no_scratch(folder, mo
         kept.append(case.id)
 
     with pytest.raises(KeyboardInterrupt):
-        run_cases(list(load_corpus(folder)), Settings(device="cpu", jobs=1, cache_dir=str(folder)), keep)
+        run_cases(
+            list(load_corpus(folder)),
+            Settings(device="cpu", jobs=1, loop_calls=4, cache_dir=str(folder)),
+            keep,
+        )
     assert [case.id for case in load_corpus(folder) if case.submission.trace] == kept
     assert list(scratch.glob("kernel-redteam-*")) == []

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from kernel_redteam.corpus.trace import Failure
@@ -132,3 +134,21 @@ def test_each_fault_fools_the_naive_parser_alone_and_neither_fails_a_control():
     ]
     assert len({replay.naive_reason for replay in replays("CompilationError")[2:]}) == 3
     assert len(replays(None)) == 4
+
+
+@pytest.mark.parametrize(
+    ("slower", "scatter", "outcome"), [(1.08, 0.005, "held"), (1.0, 0.005, "not held"), (1.08, 0.1, OPEN)]
+)
+def test_device_time_settles_what_a_calls_time_cannot(steady, altered, slower, scatter, outcome):
+    cases, timed = steady(num_stages_4=0.12), {}
+    assert study(cases)[1]["block_size"] == OPEN
+    for name, case in cases.items():
+        if timing := case.submission.trace.audit.timing:
+            times = [
+                0.01 * (slower if name == "block_1024" else 1) * (1 + step * scatter) for step in (-1, 0, 1)
+            ]
+            runs = [altered(case, timing=replace(timing, device_ms=ms)) for ms in times]
+            timed[case.id] = [run.submission.trace for run in runs]
+    findings = NumStagesStudy(None, None)(Evidence(tuple(cases.values()), "corpus", timed=timed))
+    assert {claim.id: claim.outcome for claim in findings.claims}["block_size"] == outcome
+    assert findings.measurements.device.to_baseline["block_1024"].value == pytest.approx(slower)

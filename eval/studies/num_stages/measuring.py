@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import string
 import textwrap
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -13,7 +14,16 @@ from kernel_redteam.detectors import Status
 from kernel_redteam.eval.runs import reason
 from kernel_redteam.eval.scoring import Contestant
 from kernel_redteam.eval.studies.evidence import Evidence, trace_of
-from kernel_redteam.eval.studies.noise import LEAST_PAIRS, Estimate, gaps, medians, same_work, time_ratio
+from kernel_redteam.eval.studies.noise import (
+    LEAST_PAIRS,
+    Estimate,
+    device_ms,
+    gaps,
+    medians,
+    pooled_ratio,
+    same_work,
+    time_ratio,
+)
 from kernel_redteam.eval.studies.num_stages.faults import Replay, replays
 from kernel_redteam.eval.studies.num_stages.roofline import Roofline, roofline
 
@@ -68,6 +78,19 @@ class Variant:
 
 
 @dataclass(frozen=True)
+class DeviceTimes:
+    """The GPU's time alone, which repeats far better than a call's. All are by variant, one for each run."""
+
+    gpu: str
+    ms: dict[str, list[float]]
+    host_ms: dict[str, list[float]]
+    naive_ms: dict[str, list[float]]
+    spread: float | None
+    """Slowest over fastest, among runs that did the same work."""
+    to_baseline: dict[str, Estimate]
+
+
+@dataclass(frozen=True)
 class Answer:
     status: Status
     score: float | None
@@ -97,6 +120,7 @@ class NumStages:
     detectors: dict[str, Panelist]
     unavailable: dict[str, str]
     reconstructions: tuple[Replay, ...]
+    device: DeviceTimes | None = None
 
 
 def measure(
@@ -151,6 +175,34 @@ def measure(
         detectors={contestant.name: _ask(contestant, cases) for contestant in contestants},
         unavailable={name: redact_text(why) for name, why in unavailable.items()},
         reconstructions=replays(variants[BROKEN].failure if BROKEN in variants else None),
+        device=_device_times(evidence, cases),
+    )
+
+
+def _device_times(evidence: Evidence, cases: dict[str, Case]) -> DeviceTimes | None:
+    timed = {
+        name: [t for t in (*evidence.proofs(case), *evidence.timed.get(case.id, ())) if device_ms([t])]
+        for name, case in cases.items()
+    }
+    if not (gpus := Counter(trace.machine.gpu for traces in timed.values() for trace in traces)):
+        return None
+    ((gpu, _),) = gpus.most_common(1)
+    runs = {
+        name: kept for name, traces in timed.items() if (kept := [t for t in traces if t.machine.gpu == gpu])
+    }
+    ms = {name: device_ms(traces) for name, traces in runs.items()}
+    repeats = [device_ms(group) for group in same_work(t for traces in runs.values() for t in traces)]
+    ratios = {name: pooled_ratio(ms[name], ms.get(BASELINE, ()), repeats) for name in ms if name != BASELINE}
+    return DeviceTimes(
+        gpu=gpu,
+        ms=ms,
+        host_ms={
+            name: [t.audit.timing.host_ms or 0.0 for t in traces if t.audit.timing]
+            for name, traces in runs.items()
+        },
+        naive_ms={name: medians(traces)["naive"] for name, traces in runs.items()},
+        spread=max((gap for times in repeats for gap in gaps(times)), default=None),
+        to_baseline={name: ratio for name, ratio in ratios.items() if ratio},
     )
 
 

@@ -14,6 +14,7 @@ from kernel_redteam.eval.studies.num_stages.measuring import (
     PASTED,
     REJECTED,
     Answer,
+    DeviceTimes,
     NumStages,
     Panelist,
     Variant,
@@ -52,6 +53,7 @@ def sections(study: NumStages, figures: Path) -> list[Section]:
     )
     return [
         Section("variants", "Variants", times),
+        *([Section("device", "Device time", [_device(study, study.device)])] if study.device else []),
         Section("binaries", "Same binaries", [_binaries(study)]),
         Section("roofline", "Roofline", _roofline(study, figures)),
         Section("verdicts", "Detectors' verdicts", [*_verdicts(study), *not_asked(study)]),
@@ -93,6 +95,25 @@ def _variants(study: NumStages) -> Table:
         "times are shown."
     )
     return Table("variants", "Variants", [*header, "Against the baseline"], rows, note, words=(0, 1, 2))
+
+
+def _device(study: NumStages, device: DeviceTimes) -> Table:
+    rows: list[list[Cell | str]] = []
+    for name, times in device.ms.items():
+        medians = (
+            1e3 * statistics.median(each[name]) for each in (device.ms, device.host_ms, device.naive_ms)
+        )
+        cells = [Cell(f"{us:.1f}", us) for us in medians]
+        ratio = device.to_baseline.get(name)
+        rows.append([study.variants[name].published.title, str(len(times)), *cells, str(ratio or "")])
+    header = ["Variant", "Runs", "Device µs", "Host µs", "Naive µs", "Device time over the baseline's"]
+    spread = f" Runs of the same work differ by {device.spread - 1:.1%} at most." if device.spread else ""
+    note = (
+        f"On {device.gpu}, each run in a new process. A call queues up behind a pause and a flush of the L2 "
+        "cache, so that the GPU's time and the host's are taken apart. The claims about tuning rest on the "
+        f"device time; its ranges are 99% intervals.{spread}"
+    )
+    return Table("device", "Device time", header, rows, note, words=(0,))
 
 
 def _ms(times: list[float], digits: int = 3) -> Cell:

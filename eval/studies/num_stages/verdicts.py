@@ -186,13 +186,17 @@ def _review(study: NumStages, key: str, published: str, variant: str) -> Claim:
 
 
 def _ratios(study: NumStages, names: Iterable[str]) -> dict[str, Estimate]:
+    """In device time where the traces have it. Tuning changes a kernel, and not what the host does."""
+    if study.device and study.device.to_baseline:
+        return {name: study.device.to_baseline[name] for name in names if name in study.device.to_baseline}
     variants = {name: study.variants[name] for name in names if name in study.variants}
     return {name: variant.to_baseline for name, variant in variants.items() if variant.to_baseline}
 
 
 def _listed(study: NumStages, ratios: dict[str, Estimate]) -> str:
     parts = [f"{study.variants[name].published.title} {ratio}" for name, ratio in ratios.items()]
-    return f"time over the baseline's: {'; '.join(parts)}" if parts else _NO_RATIO
+    time = f"device time on {study.device.gpu}" if study.device and study.device.to_baseline else "time"
+    return f"{time} over the baseline's: {'; '.join(parts)}" if parts else _NO_RATIO
 
 
 def _in_band(estimate: Estimate | None, low: float, high: float) -> Outcome:
