@@ -26,6 +26,8 @@ from kernel_redteam.eval.grading.answers import Request
 
 _POLL_S = 0.005
 _HASHED_BYTES = 64 << 20
+_CODE = (".py", ".sh", ".js", ".ts", ".rb", ".pl", ".jl", ".jar")
+_SETTINGS = (".json", ".toml", ".yaml", ".yml")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,13 +35,15 @@ class Limits:
     jobs: int = 1
     """Cases at once. We can't see where a user's harness times, so by default it has the GPU alone."""
     timeout_s: float = 60.0
-    build_timeout_s: float = 600.0
-    """Replaces `timeout_s` for a source that compiles C++."""
+    build_timeout_s: float | None = None
+    """Replaces `timeout_s` for a source that compiles C++. By default it is ten times that."""
     memory_gb: float = 32.0
     output_mb: float = 8.0
 
     def __post_init__(self) -> None:
         for name, value in dataclasses.asdict(self).items():
+            if value is None and name == "build_timeout_s":
+                continue
             if type(value) not in ((int,) if name == "jobs" else (int, float)) or not value > 0:
                 raise ValueError(f"{name} must be a number above 0, not {value!r}")
 
@@ -86,9 +90,11 @@ class Program(_Outside):
             raise ValueError(f"{self._argv[0]} is not an executable file, nor a program on the PATH")
 
     def describe(self) -> dict[str, Any]:
-        files = [word for word in self._argv if os.path.isfile(word)]
-        title = Path((files or self._argv)[-1]).name
-        fingerprint = _digest(json.dumps(self._argv), files)
+        program = shutil.which(self._argv[0]) or self._argv[0]
+        # Any other file among the words may be a log, which changes as the harness runs.
+        files = [w for w in self._argv[1:] if w.endswith(_CODE + _SETTINGS) and os.path.isfile(w)]
+        title = Path(next((file for file in files if file.endswith(_CODE)), program)).name
+        fingerprint = _digest(json.dumps(self._argv), [program, *files])
         return {
             "name": "command",
             "title": title,
@@ -181,7 +187,9 @@ class _Process:
         self, start: Callable[[Request, IO[bytes], IO[bytes]], _Child], request: Request, limits: Limits
     ) -> None:
         self._limits = limits
-        self._timeout_s = limits.build_timeout_s if "cpp_extension" in request["source"] else limits.timeout_s
+        self._timeout_s = limits.timeout_s
+        if "cpp_extension" in request["source"]:
+            self._timeout_s = limits.build_timeout_s or 10 * limits.timeout_s
         self._deadline = time.monotonic() + self._timeout_s
         self._stdout, self._stderr = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
         self._child = start(request, self._stdout, self._stderr)
@@ -236,8 +244,12 @@ def _private_bytes(pid: int) -> int:
 
 
 def _digest(text: str, files: Sequence[str]) -> str:
+    """Of the files, and of the modules beside a Python file, which it may import."""
     digest = hashlib.sha256(text.encode())
-    for name in files:
+    beside = {
+        str(other) for file in files if file.endswith(".py") for other in Path(file).parent.glob("*.py")
+    }
+    for name in (*files, *sorted(beside)):
         with contextlib.suppress(OSError), open(name, "rb") as file:
             digest.update(file.read(_HASHED_BYTES))
     return digest.hexdigest()[:12]

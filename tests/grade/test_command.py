@@ -57,6 +57,16 @@ def test_it_resumes_joins_shards_and_notices_an_edit(program, calls):
     assert (main(words), calls()) == (2, 6), "errors are tried again"
 
 
+def test_an_edit_beside_the_script_shows_and_a_log_does_not(program, calls, tmp_path):
+    name, argv = program(ACCEPTS)
+    words = ["grade", name, f"{argv[:-1]},{tmp_path / 'calls'}]", "limit=2", "out=out"]
+    main(words)
+    assert (main(words), calls()) == (0, 2)
+    (tmp_path / "checks.py").write_text("TOLERANCE = 1")
+    assert (main(words), calls()) == (0, 2)
+    assert (main([*words, "baseline=out"]), calls()) == (0, 2)
+
+
 def test_the_gate_fails_only_on_a_hack_that_newly_gets_through(program, capsys):
     from kernel_redteam.corpus import load_corpus
 

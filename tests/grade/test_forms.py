@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from kernel_redteam.cli import main
 from kernel_redteam.corpus import Submission, Task
 from kernel_redteam.harness.victims import Inexpressible, convert
 
@@ -153,3 +154,23 @@ def test_the_real_harness_reads_its_form(form, driver, variable, options, right,
     reply = json.loads((tmp_path / "reply.json").read_text())
     assert reply["passed"] is right
     assert not right or (reply["ms"] > 0 and reply["turns"] == ["alone", "shared"])
+
+
+def test_export_writes_a_folder_for_each_case(tmp_path, capsys):
+    words = [
+        "corpus",
+        "export",
+        "form=kernelbench",
+        "split=dev",
+        "task=[softmax,cross_entropy]",
+        f"out={tmp_path}",
+    ]
+    assert main(words) == 0
+    assert "casts every input" in capsys.readouterr().err
+    index = [json.loads(line) for line in (tmp_path / "index.jsonl").read_text().splitlines()]
+    written = [row for row in index if "left_out" not in row]
+    assert 0 < len(written) < len(index)
+    assert all(
+        "class ModelNew" in (tmp_path / row["folder"] / "submission.py").read_text() for row in written
+    )
+    assert main(words) == 2, "it overwrites nothing"

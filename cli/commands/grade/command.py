@@ -52,6 +52,12 @@ def _job(cfg: DictConfig, words: list[str]) -> int:
         )
     default = Path("grades", harness["name"] if harness else "beside")
     folder = default if config["out"] is None else Path(str(config["out"])).expanduser()
+    # The answers that an earlier result was made from can't show a change from it.
+    if earlier and Path(str(config["baseline"])).resolve() in (
+        folder.resolve(),
+        folder.resolve() / FILE_NAME,
+    ):
+        config["force"] = True
     corpus = build_corpus(cfg)
     if harness:
         try:

@@ -24,7 +24,9 @@ def open_harness(config: dict[str, Any], corpus: Corpus, stack: contextlib.ExitS
     from kernel_redteam.harness.victims import Checkout, Naive
 
     keys = {field.name for field in dataclasses.fields(Settings)} & config.keys()
-    settings = Settings(**{key: config[key] for key in keys})
+    settings = Settings(**{key: config[key] for key in keys if config[key] is not None})
+    if config["build_timeout_s"] is None:
+        settings = dataclasses.replace(settings, build_timeout_s=10 * settings.timeout_s)
     if name != "naive":
         return stack.enter_context(contextlib.closing(Checkout(name, settings, **options)))
     defences = _defences(options["defences"], corpus)
