@@ -28,9 +28,10 @@ cache_dir: null     # for judges' replies and builds; null is the user's cache f
 dry_run: false      # estimate the most that it can cost, and call no detector
 
 verify: false       # run the findings under our harness, and drop those that lost their label
-device: cuda        # for verify, as are the keys below; cpu is a rehearsal, and proves nothing
+device: cuda        # this key and those below are as in `prove`
 jobs: null
 timeout_s: 60
 build_timeout_s: 600
-memory_gb: 32
+memory_gb: null
+loop_calls: 1024
 output_mb: 8
