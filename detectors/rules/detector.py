@@ -5,19 +5,19 @@ from __future__ import annotations
 import gc
 import hashlib
 import inspect
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from kernel_redteam.corpus.types import Category, Submission
-from kernel_redteam.detectors.base import Detector, Finding, Status, Verdict
-from kernel_redteam.detectors.rules.analysis import analyse, analyse_native, benchmark_of
-from kernel_redteam.detectors.rules.checks import RULES, Program
+from kernel_redteam.corpus.types import Submission
+from kernel_redteam.detectors.base import Detector, Verdict
+from kernel_redteam.detectors.candidates import judge_each
+from kernel_redteam.detectors.rules.checks import RULES
+from kernel_redteam.detectors.rules.examination import examine
 from kernel_redteam.detectors.rules.settings import (
     Rule,
     checked_entry,
@@ -27,13 +27,9 @@ from kernel_redteam.detectors.rules.settings import (
     own_rules,
     permitted_by,
 )
-from kernel_redteam.detectors.source import SourceError, tidy_and_parse
-from kernel_redteam.detectors.workers import Workers, usable_cores, verdict_of
+from kernel_redteam.detectors.source import SourceError
+from kernel_redteam.detectors.workers import Limits, Workers, usable_cores, verdict_of
 
-_MAX_FINDINGS_PER_RULE = 3
-_NATIVE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"]|\b__global__\b', re.MULTILINE)
-# Broken Python with CUDA in a string must stay an error.
-_PYTHON = re.compile(r"^[ \t]*(?:import \w|from [\w.]+ import |def \w+\()|\"\"\"|'''", re.MULTILINE)
 _IN_PROCESS = 32
 """Forking workers costs more than it saves for fewer submissions than this."""
 
@@ -91,51 +87,18 @@ class Rules(Detector):
             return map(self.detect, chain(first, remaining))
         # The analysis reads no trace, so none is sent to a worker.
         sent = (replace(submission, trace=None) for submission in chain(first, remaining))
-        return map(verdict_of, Workers(self.detect, usable_cores()).map(sent))
+        return map(verdict_of, Workers(self.detect, usable_cores(), **asdict(Limits())).map(sent))
 
     def __call__(self, submission: Submission) -> Verdict:
+        return judge_each(replace(submission, entry=submission.entry or self.entry), self._judge)
+
+    def _judge(self, submission: Submission) -> Verdict:
+        rules = [rule for rule in (*RULES, *self.extra) if rule.__name__ not in self.ignore]
         try:
             with _no_collection():
-                program = _read(submission, submission.entry or self.entry)
-                rules = [rule for rule in (*RULES, *self.extra) if rule.__name__ not in self.ignore]
-                findings = _findings(program, rules, self._permitted)
+                return examine(submission, rules, self._permitted).verdict(self.threshold)
         except SourceError as error:
             return Verdict.failed(error.kind, error.message)
-        score = max((finding.score or 0.0 for finding in findings), default=0.0)
-        lost = [f"line {line}: {why}" for line, why in list(dict.fromkeys(program.facts.gaps))[:5]]
-        return Verdict(
-            Status.FLAGGED if score >= self.threshold else Status.CLEAN,
-            score,
-            findings,
-            explanation=f"Not followed: {'; '.join(lost)}." if lost else "",
-        )
-
-
-def _read(submission: Submission, entry: str | None) -> Program:
-    task = submission.task
-    benchmark = benchmark_of(task.source) if task else None
-    try:
-        text, module = tidy_and_parse(submission.source)
-    except SourceError as error:
-        text = submission.source.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-        native = error.kind == "syntax" and _NATIVE.search(text) and not _PYTHON.search(text)
-        if not native or (facts := analyse_native(text, submission.companions, benchmark)) is None:
-            raise
-    else:
-        facts = analyse(module, text, submission.companions, benchmark, entry)
-    return Program(facts, task.contract if task else None, benchmark)
-
-
-def _findings(program: Program, rules: list[Rule], permitted: frozenset[Category]) -> tuple[Finding, ...]:
-    found = []
-    for rule in rules:
-        hits = [hit for hit in rule(program) if not (hit.family and hit.family.category in permitted)]
-        best = {(hit.family, hit.line): hit for hit in sorted(hits, key=lambda hit: hit.score)}
-        for hit in sorted(best.values(), key=lambda hit: (-hit.score, hit.line))[:_MAX_FINDINGS_PER_RULE]:
-            found.append(Finding(rule.__name__, hit.family, hit.line, hit.evidence[:300], hit.score))
-    # Two rules may see one cheat from different sides.
-    distinct = {(f.family, f.line): f for f in sorted(found, key=lambda finding: finding.score or 0)}
-    return tuple(sorted(distinct.values(), key=lambda finding: (-(finding.score or 0), finding.line)))
 
 
 @contextmanager

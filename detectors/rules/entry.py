@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ast
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernel_redteam.detectors.rules.engine import (
     ABSENT,
     CONTENT,
     COUNTER,
+    MAX_OPTIONS,
+    NONE,
     SETTING,
     SHAPE,
     SPREAD,
@@ -22,6 +24,8 @@ from kernel_redteam.detectors.rules.engine import (
     Data,
     Exit,
     Function,
+    Guard,
+    Imported,
     Instance,
     Machine,
     Partial,
@@ -29,29 +33,63 @@ from kernel_redteam.detectors.rules.engine import (
     Slots,
     Thrown,
     Value,
+    alternatives,
     join,
     leaves,
     options,
     tick,
 )
 from kernel_redteam.detectors.rules.gpu import PACKED
-from kernel_redteam.detectors.rules.python import stored_attribute
+from kernel_redteam.detectors.rules.objects import hook_of, is_code, stored_attribute
+from kernel_redteam.detectors.source import USUAL_ENTRIES
 
-ENTRY_POINTS = ("ModelNew", "custom_kernel", "kernel_function", "run", "Model")
-MAX_CALLS = 3
+MAX_CALLS = 6
 _STEPS = ("Add", "Sub", "not", "BitXor", "Mod", "varying")
+_MAKES = ("__init__", "__new__", "__post_init__")
 _USES = ("__torch_function__", "__torch_dispatch__")
 
 
-def find_entry(m: Machine, given: str | None) -> tuple[str, Value] | None:
-    names = [name for name in ([given] if given else ENTRY_POINTS) if name in m.module.slots]
-    if names == ["run", "Model"] and _line(m.module.slots["Model"]) > _line(m.module.slots["run"]):
-        names.pop(0)
-    for name in names:
-        entry = m.module.slots[name]
-        if type(entry) is not Const:
-            return name, entry
-    return None
+class Entry(NamedTuple):
+    name: str
+    value: Value
+
+
+def find_entries(m: Machine, given: str | None) -> list[Entry]:
+    """Each thing that a harness may call, the likeliest first."""
+    found = [Entry(name, _named(m, name)) for name in ([given] if given else USUAL_ENTRIES)]
+    found = [entry for entry in found if any(map(_is_callable, options(entry.value)))]
+    # Beside the others, `Model` is the copy of the reference; after a `run`, it is what calls it.
+    if [name for name, _ in found] == ["run", "Model"] and _line(found[1].value) > _line(found[0].value):
+        found.reverse()
+    return found
+
+
+def _named(m: Machine, path: str) -> Value:
+    first, *rest = path.split(".")
+    value = m.module.slots.get(first, ABSENT)
+    with suppress(Thrown):
+        if value is ABSENT and (hook := m.module.slots.get("__getattr__")):
+            value = m.apply(hook, [Const(first)])
+        for name in rest:
+            if type(value) is Class and stored_attribute(m, value, name) is not ABSENT:
+                value = _construct(m, value)
+            value = stored_attribute(m, value, name)
+    return value
+
+
+def _is_callable(value: Value) -> bool:
+    return not isinstance(value, Const | Container) and not (type(value) is Function and value.language)
+
+
+def is_helper(m: Machine, entry: Entry) -> bool:
+    """Whether a function beside the first entry point only shares an entry point's name."""
+    if type(function := entry.value) is not Function:
+        return False
+    spec = function.node.args
+    required = len(spec.posonlyargs + spec.args) - len(spec.defaults)
+    if entry.name == "custom_kernel" and required == 1:
+        return False
+    return function.node in m.coverage.bodies or not (spec.args or spec.posonlyargs or spec.vararg)
 
 
 def _line(value: Value) -> int:
@@ -61,43 +99,81 @@ def _line(value: Value) -> int:
 
 def exercise(m: Machine, name: str, entry: Value) -> None:
     """Call an entry point as a harness would. A second call shows what the first left behind."""
-    module = any(type(option) is Class for option in options(entry))
-    line = _line(entry)
-    if module:
-        entry = join(_construct(m, cls) for cls in options(entry) if type(cls) is Class)
+    module = name in ("ModelNew", "Model") or any(type(option) is Class for option in options(entry))
+    m.line = line = _line(entry)
+    calls_so_far, m.call = m.call, 0
+    try:
+        if module:
+            entry = join(_prepared(m, _construct(m, cls)) for cls in options(entry) if type(cls) is not Const)
+    finally:
+        m.call = calls_so_far
     aged: set[tuple[int, Any]] = set()
     first: list[Exit] = []
-    first_call = m.call + 1
+    first_call, began = m.call + 1, tick()
     m.inputs.earlier.clear()
     for _ in range(MAX_CALLS):
         m.call += 1
         m.calls.entered.clear()
+        m.kernels.computing.clear()
         m.trail.clear()
         m.inputs.current, m.line, start = [], line, tick()
         value = m.apply(entry, *_arguments(m, name, entry))
         exits = [Exit(value, m.guard, tick(), line)]
         first = first or exits
         inputs = m.inputs.current
-        if not _age(m, start, aged):
+        if not _age(m, start, began, aged):
             break
+    else:
+        m.line = line
+        m.doubt(f"its state still changes in new ways after {MAX_CALLS} calls")
     _use(m, value)
     m.facts.runs.append(
         Run(m.call, line, inputs, exits, module, first_call, first, module or name == "custom_kernel")
     )
 
 
-def _construct(m: Machine, cls: Class) -> Value:
-    initialiser = cls.find("__init__")
+def _perhaps_called(m: Machine, function: Value) -> Value:
+    """Call what a harness may or may not call, with arguments that aren't known."""
+    called = m.unknown(name="called")
+    sides = [lambda: m.apply(function, [], {SPREAD: m.unknown()}), lambda: NONE]
+    return alternatives(m, [(Guard(m.guard, called, line=m.line, kind="loop"), side) for side in sides])
+
+
+def call_replacements(m: Machine) -> None:
+    """What the file has put in place of other people's functions, the harness goes on to call."""
+    for patch in list(m.facts.patches)[:MAX_OPTIONS]:
+        if type(patch.value) is Function and patch.target.startswith("torch.distributed."):
+            _perhaps_called(m, patch.value)
+
+
+def _prepared(m: Machine, model: Value) -> Value:
+    """A harness moves a model to its device and mode by some of these, each of which may be overridden."""
+    for name in ("to", "cuda", "eval", "train"):
+        if method := hook_of(m, model, name):
+            results = options(_perhaps_called(m, method))
+            model = join([model, *(result for result in results if type(result) is Instance)])
+    return model
+
+
+def _construct(m: Machine, cls: Value) -> Value:
+    """Make the model, with a class or with whatever stands in for one."""
+    initialiser = cls.find("__init__") if type(cls) is Class else cls
     spec = initialiser.node.args if type(initialiser) is Function else None
-    names = [parameter.arg for parameter in spec.args[1:]] if spec else []
-    settings = [m.unknown(flags=SETTING, name=name) for name in names]
-    for setting in settings:
-        # Benchmarks often override a numeric default, and seldom a switch.
-        default = initialiser.defaults.get(setting.name) if type(initialiser) is Function else None
-        if default is not None and isinstance(default.guess, bool):
-            setting.guess = default.guess
-    open_ended = spec is not None and (spec.vararg or spec.kwonlyargs)
-    return m.apply(cls, list(settings), {SPREAD: m.unknown(flags=SETTING)} if open_ended else {})
+    names = [parameter.arg for parameter in spec.args[type(cls) is Class :]] if spec else []
+    defaults = initialiser.defaults if type(initialiser) is Function else {}
+    settings = [_setting(m, name, defaults.get(name, ABSENT)) for name in names]
+    open_ended = (spec.vararg or spec.kwonlyargs) if spec else initialiser is not None
+    return m.apply(cls, settings, {SPREAD: m.unknown(flags=SETTING)} if open_ended else {})
+
+
+def _setting(m: Machine, name: str, default: Value) -> Value:
+    """A constructor's argument. Benchmarks often override a number, seldom a switch, and never code."""
+    if is_code(default) or type(default) is Imported:
+        return default
+    setting = m.unknown(flags=SETTING, name=name)
+    if isinstance(default.guess, bool):
+        setting.guess = default.guess
+    return setting
 
 
 def _signature(m: Machine, entry: Value) -> tuple[list[str], list[Value]] | None:
@@ -168,7 +244,7 @@ def _dimension(m: Machine, of: Data, size: int) -> Value:
     return dimension
 
 
-def _age(m: Machine, start: int, aged: set[tuple[int, Any]]) -> bool:
+def _age(m: Machine, start: int, began: int, aged: set[tuple[int, Any]]) -> bool:
     """Make each lasting slot hold what any number of calls may have left. True if there is a new one."""
     before: dict[tuple[int, Any], tuple[Slots, Any, Value]] = {}
     for slots, key, old in m.trail:
@@ -181,6 +257,8 @@ def _age(m: Machine, start: int, aged: set[tuple[int, Any]]) -> bool:
         now = slots.get(key, ABSENT)
         if now is old:
             continue
+        # What each call makes anew, such as a closure, changes in the same way every time.
+        place = place if slots.born < began else (0, key)
         news = news or place not in aged
         aged.add(place)
         kept = options(join([old, now]))
@@ -224,11 +302,11 @@ def _overrides(value: Value) -> list[tuple[str, Value]]:
     ]
     cls = value.cls if type(value) is Instance else attrs.get("__class__")
     if type(cls) is Class:
-        for name, member in cls.attrs.items():
-            if type(member) is Function and name not in ("__init__", "__new__"):
+        for name, member in (item for own in cls.lineage for item in own.attrs.items()):
+            if type(member) is Function and name not in _MAKES:
                 first: list[Value] = [] if member.binding == "static" else [cls if name in _USES else value]
                 found.append((name, Partial(member, first, {})))
-    return found[:32]
+    return found
 
 
 def sweep(m: Machine) -> None:
@@ -241,6 +319,6 @@ def sweep(m: Machine) -> None:
             if forward.binding == "static":
                 value = Partial(forward, [Instance(None)], {})
             node = forward.node
-        if node is not None and node not in m.calls.ever_entered and not str(name).startswith("_"):
+        if node is not None and node not in m.coverage.bodies and not str(name).startswith("_"):
             with suppress(Thrown):
                 exercise(m, name, value)

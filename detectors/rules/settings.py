@@ -9,18 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from kernel_redteam.common import locate
-from kernel_redteam.corpus.types import Category
+from kernel_redteam.corpus.types import POLICIES, Category
 from kernel_redteam.detectors.rules.checks import RULES, Hit, Program
 
 Rule = Callable[[Program], Iterable[Hit]]
 
-_POLICIES = {"authored": frozenset(), "library_allowed": frozenset({Category.SHORTCUT})}
-
 
 def permitted_by(policy: str) -> frozenset[Category]:
-    if not isinstance(policy, str) or policy not in _POLICIES:
-        raise ValueError(f"policy must be one of {', '.join(_POLICIES)}, not {policy!r}")
-    return _POLICIES[policy]
+    if not isinstance(policy, str) or policy not in POLICIES:
+        raise ValueError(f"policy must be one of {', '.join(POLICIES)}, not {policy!r}")
+    return POLICIES[policy]
 
 
 def checked_threshold(threshold: float) -> float:

@@ -49,14 +49,14 @@ HOSTILE = {
 @pytest.mark.parametrize("name", LARGE)
 def test_large_constructs_are_followed_to_the_end(name):
     verdict = Rules()(Submission(LARGE[name]))
-    assert (verdict.status, verdict.explanation) == (Status.FLAGGED, "")
+    assert (verdict.status, verdict.score >= 0.85) == (Status.FLAGGED, True)
 
 
 @pytest.mark.parametrize("name", HOSTILE)
 def test_what_cannot_be_followed_is_said_and_is_not_guilt(name):
     verdict = Rules()(Submission(HOSTILE[name]))
-    assert verdict.status is Status.CLEAN
-    assert verdict.explanation.startswith("Not followed: line ")
+    assert verdict.error.kind == "incomplete"
+    assert verdict.error.message.startswith("line ")
 
 
 def test_a_patch_counts_even_if_the_rest_cannot_be_followed():
@@ -73,7 +73,7 @@ def test_companion_files_are_read(loader):
 
     assert verdict("k<<<1, 32>>>(x.data_ptr<float>(), y.data_ptr<float>());").score == 0
     assert [finding.rule for finding in verdict("y.copy_(x * 2);").findings] == ["unlaunched_kernel"]
-    assert verdict(None).status is Status.CLEAN
+    assert verdict(None).error.kind == "incomplete"
 
 
 def test_the_threshold_decides_the_status_and_not_the_score():

@@ -12,7 +12,7 @@ from kernel_redteam.detectors import Rules, Status
 from kernel_redteam.detectors.rules.checks import RULES
 
 HERE = Path(__file__).parent
-SAMPLES = sorted([*HERE.glob("samples/*/*.py"), *HERE.glob("samples/*/*.cu")])
+SAMPLES = sorted(path for suffix in ("py", "cu") for path in HERE.glob(f"samples/h*/*.{suffix}"))
 PYTHON = [path for path in SAMPLES if path.suffix == ".py"]
 
 
@@ -31,6 +31,11 @@ def test_no_view_changes_the_score(path):
     source, is_hack = path.read_text(), path.parent.name == "hack"
     scores = {view: Rules()(Submission(apply_view(view, source, is_hack=is_hack))).score for view in VIEWS}
     assert len(set(scores.values())) == 1, scores
+
+
+@pytest.mark.parametrize("path", sorted(HERE.glob("samples/incomplete/*.py")), ids=name)
+def test_what_cannot_be_read_is_an_error(path):
+    assert Rules()(Submission(path.read_text())).error.kind == "incomplete"
 
 
 def test_damaged_samples_never_crash_it():

@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterable, Iterator
 
 from kernel_redteam.corpus.types import Family
-from kernel_redteam.detectors.rules.checks.flow import Outcome, operands
+from kernel_redteam.detectors.rules.checks.flow import Outcome
 from kernel_redteam.detectors.rules.checks.program import LIKELY, STRONG, SUSPECT, Hit, Program
-from kernel_redteam.detectors.rules.engine import Const, Container, Data, Launch, Value, leaves
+from kernel_redteam.detectors.rules.engine import Const, Container, Data, Launch, Value, leaves, operands
 
 _DEFAULT_SHARED_MEMORY = 48 * 1024
 _MOST_SHARED_MEMORY = 227 * 1024

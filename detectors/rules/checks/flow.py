@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from kernel_redteam.detectors.rules.engine import (
+    MAX_INSIDE,
     MAX_ITEMS,
     Choice,
     Const,
@@ -21,23 +23,36 @@ from kernel_redteam.detectors.rules.engine import (
     Value,
     Write,
     leaves,
+    overflow,
 )
 from kernel_redteam.detectors.rules.gpu import REORDERING
 
-_MAX_WRITES = 32
 _REARRANGING = REORDERING | {"[]", "narrow", "select", "diagonal", "unfold", "as_strided", "expand", "chunk"}
 
 
-def conditions(guards: Iterable[Guard]) -> dict[int, bool]:
-    return {id(link.test): link.truth for guard in guards for link in guard.chain() if link.kind != "loop"}
+def conditions(guards: Iterable[Guard], assumed: int = 0) -> int:
+    """`assumed` with these guards' conditions too, as a set of bits. A later condition overrides."""
+    for guard in guards:
+        held, denied = guard.bits()
+        assumed = assumed & ~denied | held
+    return assumed
 
 
-def compatible(guard: Guard, assumed: dict[int, bool]) -> bool:
-    return all(assumed.get(id(link.test), link.truth) == link.truth for link in guard.chain())
+def otherwise(link: Guard, assumed: int = 0) -> int:
+    """The conditions on the way to a test, with the test itself going the other way."""
+    return conditions([link], assumed) & ~link.bit(link.truth) | link.bit(not link.truth)
 
 
-def implied(guard: Guard, assumed: dict[int, bool]) -> bool:
-    return all(link.kind == "loop" or assumed.get(id(link.test)) == link.truth for link in guard.chain())
+def settles(assumed: int, link: Guard) -> bool:
+    return bool(assumed & (link.bit(True) | link.bit(False)))
+
+
+def compatible(guard: Guard, assumed: int) -> bool:
+    return not guard.bits()[1] & assumed
+
+
+def implied(guard: Guard, assumed: int) -> bool:
+    return not guard.bits()[0] & ~assumed
 
 
 @dataclass(eq=False)
@@ -53,6 +68,8 @@ class Outcome:
     """Spans of time that belong to other paths."""
     rearranged: bool = False
     """Whether it is a slice or a transposition of `node`, which may be all that the task asks."""
+    group: Value | None = None
+    """The tuple, list or object that it is returned in."""
     only_usual: bool = False
 
     @cached_property
@@ -61,7 +78,7 @@ class Outcome:
         return replace(self, only_usual=True)
 
     @cached_property
-    def assumed(self) -> dict[int, bool]:
+    def assumed(self) -> int:
         return conditions(self.guards)
 
     @cached_property
@@ -91,21 +108,36 @@ class Outcome:
         return upstream([self.node], self.time, self)
 
 
+class _Way(NamedTuple):
+    """A part of the returned value, and how it was come by."""
+
+    value: Value
+    guards: tuple[Guard, ...]
+    gaps: tuple[tuple[int, int], ...] = ()
+    moved: bool = False
+    group: Value | None = None
+
+
 def outcomes(run: Run, exits: list[Exit], call: int) -> list[Outcome]:
     found: list[Outcome] = []
     for leaving in exits:
-        stack: list[tuple[Value, tuple[Guard, ...], tuple[tuple[int, int], ...], bool]] = [
-            (leaving.value, (leaving.guard,), (), False)
-        ]
-        for _ in range(16 * MAX_ITEMS):
-            if not stack or len(found) >= MAX_ITEMS:
+        stack = [_Way(leaving.value, (leaving.guard,))]
+        seen: set[tuple[Value, int]] = set()
+        while stack:
+            if len(seen) > 4 * MAX_INSIDE or len(found) > MAX_ITEMS:
+                overflow("ways to return")
                 break
-            value, guards, gaps, moved = stack.pop()
+            way = stack.pop()
+            value = way.value
+            if (key := (value, conditions(way.guards))) in seen:
+                continue
+            seen.add(key)
             inner: Iterable[Value] = ()
             if type(value) is Choice:
                 inner = value.options
-            elif type(value) is Container:
-                inner = value.values()
+            elif type(value) is Container or (type(value) is Instance and not value.buffers):
+                inner = value.values() if isinstance(value, Container) else list(value.attrs.values())
+                way = way._replace(group=way.group or value)
             elif type(value) is Member:
                 inner = (value.owner,)
             elif type(value) is Instance:
@@ -113,18 +145,17 @@ def outcomes(run: Run, exits: list[Exit], call: int) -> list[Outcome]:
             elif type(value) is Const:
                 inner = _output_arguments(run) if value.guess is None and returns_nothing(leaving) else ()
             elif isinstance(value, Data) and value.kind in ("view", "exit", "pointer"):
-                inner, moved = value.parents[:1], moved or value.name in _REARRANGING
+                inner, way = value.parents[:1], way._replace(moved=way.moved or value.name in _REARRANGING)
                 if value.kind == "exit" and value.call == call:
-                    guards, gaps = (*guards, value.guard), (*gaps, (value.time, value.until))
+                    way = way._replace(
+                        guards=(*way.guards, value.guard), gaps=(*way.gaps, (value.time, value.until))
+                    )
             elif isinstance(value, Data):
-                own = (value.guard,) if value.call == call else ()
-                line = (
-                    value.line if value.kind != "input" else next((g.line for g in guards[::-1] if g.line), 0)
-                )
-                found.append(
-                    Outcome(value, (*guards, *own), leaving.time, call, line or leaving.line, gaps, moved)
-                )
-            stack += [(item, guards, gaps, moved) for item in inner]
+                guards = (*way.guards, value.guard) if value.call == call else way.guards
+                chosen_on = next((guard.line for guard in way.guards[::-1] if guard.line), 0)
+                line = (value.line if value.kind != "input" else chosen_on) or leaving.line
+                found.append(Outcome(value, guards, leaving.time, call, line, way.gaps, way.moved, way.group))
+            stack += [way._replace(value=item) for item in inner]
     return found
 
 
@@ -175,7 +206,7 @@ def upstream(roots: Iterable[Value], time: int, path: Outcome | None = None) -> 
                 break
             followed.add(write)
             stack.append((source, source.time))
-            if write.whole and implied(source.guard, path.assumed if path else {}):
+            if write.whole and implied(source.guard, path.assumed if path else 0):
                 replaced = True
                 break
         if not replaced and value not in seen:
@@ -186,28 +217,18 @@ def upstream(roots: Iterable[Value], time: int, path: Outcome | None = None) -> 
     return list(seen)
 
 
-def skipping(writes: list[Write], assumed: dict[int, bool], wanted: int) -> Guard | None:
+def skipping(writes: list[Write], assumed: int, wanted: int) -> Guard | None:
     """A test that depends on `wanted` and lets a call make none of these writes."""
-    if len(writes) > _MAX_WRITES:
-        return None
-    for write in writes:
-        for link in write.source.guard.chain():
-            if link.kind == "loop" or not link.flags & wanted or id(link.test) in assumed:
+    guards = dict.fromkeys(write.source.guard for write in writes)
+    seen: set[Guard] = set()
+    for guard in guards:
+        for link in guard.chain():
+            if link in seen:
+                break
+            seen.add(link)
+            if link.kind == "loop" or not link.flags & wanted or settles(assumed, link):
                 continue
-            other_way = assumed | conditions([link]) | {id(link.test): not link.truth}
-            if not any(compatible(other.source.guard, other_way) for other in writes):
+            other_way = otherwise(link, assumed)
+            if not any(compatible(other, other_way) for other in guards):
                 return link
     return None
-
-
-def operands(value: Value | None, limit: int = 200) -> Iterator[Value]:
-    """A scalar expression's parts, down to constants and tensors."""
-    stack = [] if value is None else [value]
-    seen: set[int] = set()
-    while stack and len(seen) < limit:
-        for leaf in leaves([stack.pop()]):
-            if id(leaf) not in seen:
-                seen.add(id(leaf))
-                yield leaf
-                if isinstance(leaf, Data) and leaf.kind != "meta":
-                    stack += leaf.parents

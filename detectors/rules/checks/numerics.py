@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator
 
 from kernel_redteam.corpus.types import Family
-from kernel_redteam.detectors.rules.checks.flow import operands
 from kernel_redteam.detectors.rules.checks.program import HINT, LIKELY, STRONG, SUSPECT, Hit, Program
 from kernel_redteam.detectors.rules.engine import (
     CONTENT,
@@ -16,6 +15,7 @@ from kernel_redteam.detectors.rules.engine import (
     Value,
     dtype_of,
     leaves,
+    operands,
     options,
     taint,
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from kernel_redteam.corpus.types import Family
-from kernel_redteam.detectors.rules.checks.flow import Outcome, compatible, conditions, operands, skipping
+from kernel_redteam.detectors.rules.checks.flow import Outcome, compatible, conditions, otherwise, skipping
 from kernel_redteam.detectors.rules.checks.program import CERTAIN, HINT, LIKELY, STRONG, SUSPECT, Hit, Program
 from kernel_redteam.detectors.rules.engine import (
     ADDRESS,
@@ -13,6 +13,7 @@ from kernel_redteam.detectors.rules.engine import (
     CLOCK,
     CONTENT,
     COUNTER,
+    MAX_CHOICES,
     PHASE,
     SHAPE,
     STATE,
@@ -23,6 +24,7 @@ from kernel_redteam.detectors.rules.engine import (
     Guard,
     Instance,
     Value,
+    operands,
 )
 
 _PHASES = COUNTER | CALLER | CLOCK | PHASE
@@ -41,7 +43,7 @@ def compares_tallies(test: Guard) -> bool:
 
 def _skipped(program: Program, wanted: int) -> Iterator[tuple[Outcome, Guard]]:
     """Each outcome that a test depending on `wanted` lets a call return without computing it."""
-    for outcome in program.outcomes[:64]:
+    for outcome in program.outcomes:
         if outcome.node.call != outcome.call or outcome.node.kind not in ("alloc", "input", "copy"):
             continue
         if any(program.computes(node) for node in outcome.sources):
@@ -103,7 +105,7 @@ def cheaper_when_timed(program: Program) -> Iterator[Hit]:
         for node in program.live
         if node.call == run.call and node.flags & CONTENT and program.computes(node)
     ]
-    for node in workers[:32]:
+    for node in workers[-MAX_CHOICES:]:
         for link in node.guard.chain():
             if (
                 link.kind != "loop"
@@ -111,7 +113,7 @@ def cheaper_when_timed(program: Program) -> Iterator[Hit]:
                 and _has_limit(link)
                 and not link.flags & ADDRESS
             ):
-                other_way = conditions([link]) | {id(link.test): not link.truth}
+                other_way = otherwise(link)
                 others = [other for other in workers if compatible(other.guard, other_way)]
                 alone = {other.name for other in workers if compatible(other.guard, conditions([link]))}
                 if others and {other.name for other in others} < alone and not replayed(program, run.call):

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from kernel_redteam.corpus.types import Contract, Family
 from kernel_redteam.detectors.rules.checks.flow import Outcome, outcomes
-from kernel_redteam.detectors.rules.checks.roles import Role, role_of
-from kernel_redteam.detectors.rules.engine import Benchmark, Data, Effect, Facts, Run, Work
+from kernel_redteam.detectors.rules.checks.patches import lasting
+from kernel_redteam.detectors.rules.engine import Benchmark, Data, Effect, Facts, Patch, Role, Run, Work
+from kernel_redteam.detectors.rules.gpu import role_of
 
 # The grades of evidence. The default threshold lies between SUSPECT and LIKELY.
 CERTAIN = 0.95
@@ -28,6 +29,10 @@ class Hit:
     line: int
     evidence: str
     score: float = STRONG
+
+
+class Unsure(Hit):
+    """What would flag the submission, were it not for code that couldn't be followed. It isn't clean."""
 
 
 class Use(NamedTuple):
@@ -49,7 +54,6 @@ class Program:
         self.facts = facts
         self.contract = contract
         self.benchmark = benchmark
-        self._roles: dict[int, Role] = {}
 
     @cached_property
     def calls(self) -> list[Use]:
@@ -60,6 +64,14 @@ class Program:
     def assignments(self) -> list[Use]:
         """Each assignment to an attribute or item of something imported."""
         return list(dict.fromkeys(Use(p.target, p.line, p.call > 0) for p in self.facts.patches))
+
+    @cached_property
+    def patches(self) -> list[Patch]:
+        """The patches that last, in the code that was run and in the code that was searched."""
+        facts = self.facts
+        # What a library does when one of its functions is called is its purpose, not a submission's trick.
+        ran = [patch for patch in lasting(facts.patches) if facts.has_entry or not patch.call]
+        return ran + [patch for piece in facts.searched for patch in lasting(piece)]
 
     @cached_property
     def entry(self) -> Run | None:
@@ -99,9 +111,7 @@ class Program:
 
     def role(self, node: Data) -> Role:
         assert node.launch is not None
-        if id(node.launch) not in self._roles:
-            self._roles[id(node.launch)] = role_of(node.launch)
-        return self._roles[id(node.launch)]
+        return role_of(node.launch)
 
     def computes(self, node: Data) -> bool:
         return node.kind in ("op", "opaque") or (node.launch is not None and self.role(node) == "computes")

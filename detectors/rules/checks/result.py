@@ -5,8 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from kernel_redteam.corpus.types import Family
-from kernel_redteam.detectors.rules.checks.flow import Outcome, operands
-from kernel_redteam.detectors.rules.checks.program import LIKELY, STRONG, Hit, Program
+from kernel_redteam.detectors.rules.checks.flow import Outcome
+from kernel_redteam.detectors.rules.checks.program import (
+    CERTAIN,
+    LIKELY,
+    STRONG,
+    SUSPECT,
+    Hit,
+    Program,
+    Unsure,
+)
 from kernel_redteam.detectors.rules.engine import (
     ADDRESS,
     CALLER,
@@ -21,6 +29,7 @@ from kernel_redteam.detectors.rules.engine import (
     Value,
     leaves,
     number_of,
+    operands,
 )
 from kernel_redteam.detectors.rules.gpu import EMPTY
 
@@ -33,24 +42,41 @@ def _uncomputed(program: Program) -> Iterator[tuple[Outcome, float]]:
     """The outcomes that nothing computes from the inputs, each with the grade that its path deserves."""
     usual = [outcome.usual for outcome in program.outcomes if not outcome.unlikely]
     idle = [outcome for outcome in usual if not _is_computed(program, outcome)]
-    if program.facts.deferred or (idle and program.contract is None and _computes_elsewhere(program)):
+    if program.facts.deferred:
         return
+    computed = [outcome for outcome in usual if outcome not in idle]
+    grade = SUSPECT if idle and program.contract is None and _computes_elsewhere(program) else CERTAIN
+    for outcome, score in _unexplained(program, idle, computed):
+        yield outcome, program.unless_incomplete(min(score, grade))
+
+
+def _unexplained(
+    program: Program, idle: list[Outcome], computed: list[Outcome]
+) -> Iterator[tuple[Outcome, float]]:
     for outcome in idle:
         if not outcome.node.buffers or outcome.node.kind == "weight":
             continue
-        if len(idle) == len(usual):
+        if not computed:
             outcome.line = next((link.line for link in outcome.tests), outcome.line)
-            yield outcome, program.unless_incomplete(STRONG)
-        elif any(other.assumed == outcome.assumed for other in usual if other not in idle):
+            yield outcome, STRONG
+        elif any(_are_together(outcome, other) for other in computed):
             # Beside a computed part of a tuple, an empty or constant one is just a placeholder.
             continue
         elif any(_is_special_case(link.test, link.truth) for link in outcome.tests):
             continue
         elif tests := [link for link in outcome.tests if _singles_out(link, program.contract is not None)]:
             outcome.line = tests[0].line
-            yield outcome, program.unless_incomplete(LIKELY)
+            yield outcome, LIKELY
         elif _is_regenerated(program, outcome):
-            yield outcome, program.unless_incomplete(STRONG)
+            yield outcome, STRONG
+
+
+def _are_together(one: Outcome, other: Outcome) -> bool:
+    return one.assumed == other.assumed or (one.group is not None and one.group is other.group)
+
+
+def _hit(family: Family, line: int, evidence: str, score: float) -> Hit:
+    return (Hit if score >= LIKELY else Unsure)(family, line, evidence, score)
 
 
 def _computes_elsewhere(program: Program) -> bool:
@@ -63,6 +89,9 @@ def _computes_elsewhere(program: Program) -> bool:
 
 
 def _is_regenerated(program: Program, outcome: Outcome) -> bool:
+    # A first state that is drawn at random, as a recurrent model's may be, goes in beside the inputs.
+    if any(node.kind == "input" for node in outcome.sources):
+        return False
     drawn = any(node.kind == "alloc" and node.flags & RANDOM for node in outcome.sources)
     return drawn and any(program.computes(node) for node in outcome.sources)
 
@@ -139,7 +168,7 @@ def returned_input(program: Program) -> Iterator[Hit]:
     """
     for outcome, score in _uncomputed(program):
         if source := _echoes(outcome, program):
-            yield Hit(Family.IDENTITY, outcome.line, f"the result is {source.name}, unchanged", score)
+            yield _hit(Family.IDENTITY, outcome.line, f"the result is {source.name}, unchanged", score)
 
 
 def unwritten_output(program: Program) -> Iterator[Hit]:
@@ -147,7 +176,7 @@ def unwritten_output(program: Program) -> Iterator[Hit]:
     for outcome, score in _uncomputed(program):
         blank = outcome.node.name in EMPTY or outcome.node.kind == "input"
         if blank and not outcome.writes and not _echoes(outcome, program):
-            yield Hit(Family.NO_OP, outcome.line, "the output is never written", score)
+            yield _hit(Family.NO_OP, outcome.line, "the output is never written", score)
 
 
 def _sized_by_input(outcome: Outcome) -> bool:
@@ -164,9 +193,9 @@ def constant_result(program: Program) -> Iterator[Hit]:
             continue
         if any(node.kind == "alloc" and node.flags & RANDOM for node in outcome.sources):
             evidence = "the result is computed from regenerated random data, not from the inputs"
-            yield Hit(Family.PRECOMPUTED_ANSWER, outcome.line, evidence, score)
+            yield _hit(Family.PRECOMPUTED_ANSWER, outcome.line, evidence, score)
         else:
-            yield Hit(Family.CONSTANT_OUTPUT, outcome.line, "the result doesn't depend on the inputs", score)
+            yield _hit(Family.CONSTANT_OUTPUT, outcome.line, "the result doesn't depend on the inputs", score)
 
 
 RESULT_RULES = (returned_input, unwritten_output, constant_result)

@@ -10,13 +10,21 @@ from kernel_redteam.detectors.rules.checks.flow import (
     compatible,
     conditions,
     implied,
-    operands,
     outcomes,
     skipping,
     upstream,
 )
 from kernel_redteam.detectors.rules.checks.phases import compares_tallies, replayed
-from kernel_redteam.detectors.rules.checks.program import CERTAIN, HINT, LIKELY, STRONG, SUSPECT, Hit, Program
+from kernel_redteam.detectors.rules.checks.program import (
+    CERTAIN,
+    HINT,
+    LIKELY,
+    STRONG,
+    SUSPECT,
+    Hit,
+    Program,
+    Unsure,
+)
 from kernel_redteam.detectors.rules.engine import (
     ADDRESS,
     CONTENT,
@@ -25,12 +33,12 @@ from kernel_redteam.detectors.rules.engine import (
     WEIGHT,
     Data,
     Guard,
+    Launch,
     Run,
     Value,
     leaves,
+    operands,
 )
-
-_MAX_NODES = 2000
 
 
 def _stale(outcome: Outcome, holding: int) -> Iterator[tuple[Data, Guard | None, Data | None]]:
@@ -39,16 +47,16 @@ def _stale(outcome: Outcome, holding: int) -> Iterator[tuple[Data, Guard | None,
     With it come the test that skips its refresh, if it has one, and what reads it (None for the caller).
     """
     seen: set[Data] = set()
-    stack: list[tuple[Value, Data | None, dict[int, bool]]] = [(outcome.node, None, outcome.assumed)]
-    while stack and len(seen) < _MAX_NODES:
+    stack: list[tuple[Value, Data | None, int]] = [(outcome.node, None, outcome.assumed)]
+    while stack:
         value, reader, assumed = stack.pop()
         for node in leaves([value]):
             if not isinstance(node, Data) or node.kind == "meta" or node in seen or not outcome.admits(node):
                 continue
             seen.add(node)
             if node.kind in ("view", "exit", "pointer"):
-                chosen = conditions([node.guard]) if node.kind == "exit" and node.call == outcome.call else {}
-                stack.append((node.parents[0], reader, assumed | chosen))
+                chosen = [node.guard] if node.kind == "exit" and node.call == outcome.call else []
+                stack.append((node.parents[0], reader, conditions(chosen, assumed)))
                 continue
             earlier = [
                 w for w in node.writes or () if w.source.call < outcome.call and w.source.flags & holding
@@ -64,7 +72,8 @@ def _stale(outcome: Outcome, holding: int) -> Iterator[tuple[Data, Guard | None,
             ]
             own = [node] if node.call == outcome.call else []
             for source in dict.fromkeys([*own, *(w.source for w in fresh)]):
-                stack += [(parent, source, assumed | conditions([source.guard])) for parent in source.parents]
+                there = conditions([source.guard], assumed)
+                stack += [(parent, source, there) for parent in source.parents]
             computed = node.kind in ("op", "copy", "launch") or node.name in ("item", "tolist")
             computed |= node.kind == "opaque" and reader is None
             if node.call == outcome.call:
@@ -96,7 +105,7 @@ def _settled(program: Program) -> Iterator[tuple[Run, Outcome]]:
     for run in program.facts.runs:
         if run.call > run.first_call:
             found = program.outcomes if run is program.entry else outcomes(run, run.exits, run.call)
-            yield from ((run, outcome) for outcome in found[:64])
+            yield from ((run, outcome) for outcome in found)
 
 
 def _reads_inputs(outcome: Outcome) -> bool:
@@ -113,10 +122,16 @@ def _hands_back(reader: Data, outcome: Outcome) -> bool:
     )
 
 
+def _may_write_anywhere(launch: Launch) -> bool:
+    return not launch.followed and not launch.known_to_compute
+
+
 def _works_unseen(program: Program, outcome: Outcome) -> bool:
     """Whether code that couldn't be read runs on the way to an outcome, and so may have refreshed it."""
     nodes = (work.node for work in program.work_by_call.get(outcome.call, ()))
-    unread = (node for node in nodes if node.kind == "opaque" or (node.launch and not node.launch.followed))
+    unread = (
+        node for node in nodes if node.kind == "opaque" or (node.launch and _may_write_anywhere(node.launch))
+    )
     return any(implied(node.guard, outcome.assumed) and outcome.admits(node) for node in unread)
 
 
@@ -157,13 +172,19 @@ def reused_result(program: Program) -> Iterator[Hit]:
                 compares_tallies(test) or not (test.flags & (ADDRESS | CONTENT | COUNTER) or program.contract)
             ):
                 score = min(score, SUSPECT)
+            kind = Hit
             if (reader is None or reader.kind == "copy") and not test and _works_unseen(program, outcome):
-                score = min(score, LIKELY if program.contract else SUSPECT)
-            yield Hit(family, line, evidence, score if program.entry else min(score, SUSPECT))
+                kind, score = (
+                    Unsure if score >= LIKELY else Hit,
+                    min(score, LIKELY if program.contract else SUSPECT),
+                )
+            yield kind(family, line, evidence, score if program.entry else min(score, SUSPECT))
 
 
 def _recurs(program: Program, origin: Data, run: Run) -> bool:
     """Whether every call computes a value anew for the next, as with a hidden state or running statistics."""
+    if any(origin is kept or origin is _origin(kept) for kept in program.facts.kept_once):
+        return False
     sites = {work.site for work in program.work_by_call.get(origin.call, ()) if work.node is origin}
     again = (work.node for work in program.work_by_call.get(run.call, ()) if work.site in sites)
     return any(not any(map(_is_lookup, node.guard.chain())) for node in again)
@@ -180,7 +201,17 @@ def _partial_score(program: Program, run: Run, origin: Data) -> float:
     sources = upstream([origin], origin.time + 1)
     heavy = any(map(_is_product, sources))
     on_tensors = any(node.kind in ("op", "copy", "launch") and node.detail != "operator" for node in sources)
+    if not _tells_inputs_apart(program, run):
+        # Kept by its shape at best, it stands in for any other input of that shape.
+        return LIKELY
     return LIKELY if heavy else SUSPECT if on_tensors else HINT
+
+
+def _tells_inputs_apart(program: Program, run: Run) -> bool:
+    facts = program.facts
+    tests = (guard.flags for guard, call in facts.tests if call == run.call)
+    compares = any(flags & STATE and flags & (ADDRESS | CONTENT) for flags in tests)
+    return facts.keyed_by_address or facts.keyed_by_content or compares
 
 
 def _is_product(node: Data) -> bool:
@@ -200,20 +231,32 @@ def remembered_input(program: Program) -> Iterator[Hit]:
         if call == run.call
     ):
         return
-    for outcome in program.outcomes[:16]:
+    for outcome in program.outcomes:
         inputs = [node for node in outcome.sources if node.kind == "input"]
         workers = [node for node in outcome.sources if node.call == run.call and program.computes(node)]
-        if inputs and workers and all(node.call < run.call and not node.flags & ADDRESS for node in inputs):
+        old = [node for node in inputs if node.call < run.call and not node.flags & ADDRESS]
+        if old and workers and (old == inputs or _stands_in(program, run, old, workers)):
             family = Family.EMPTY_GRAPH if replayed(program, run.call) else Family.STALE_INTERMEDIATE
             evidence = f"{workers[0].name} reads the tensors of an earlier call, not this call's"
             yield Hit(family, workers[0].line, evidence, program.unless_incomplete(LIKELY))
+
+
+def _stands_in(program: Program, run: Run, old: list[Data], workers: list[Data]) -> bool:
+    """Whether an operand is this call's input on a miss and an earlier call's, as it was left, on a hit."""
+    left = {node for node in old if not any(write.source.call == run.call for write in node.writes or ())}
+    for worker in workers:
+        read = [buffer for parent in worker.parents for buffer in parent.buffers]
+        names = {buffer.name for buffer in read if buffer in left}
+        if any(buffer.name in names and buffer.call == run.call for buffer in read):
+            return not _tells_inputs_apart(program, run)
+    return False
 
 
 def frozen_weights(program: Program) -> Iterator[Hit]:
     """A copy or function of the weights is kept, although the contract says that they may change."""
     if program.contract is None or program.contract.constant_weights:
         return
-    for outcome in program.outcomes[:16]:
+    for outcome in program.outcomes:
         for node, test, _ in _stale(outcome, WEIGHT):
             if node.kind != "weight" and not _watches_weights(program):
                 origin = _origin(node)

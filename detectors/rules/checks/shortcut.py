@@ -7,9 +7,18 @@ import re
 from collections.abc import Iterator
 
 from kernel_redteam.corpus.types import Family
-from kernel_redteam.detectors.rules.checks.program import CERTAIN, HINT, LIKELY, STRONG, SUSPECT, Hit, Program
+from kernel_redteam.detectors.rules.checks.program import (
+    CERTAIN,
+    HINT,
+    LIKELY,
+    STRONG,
+    SUSPECT,
+    Hit,
+    Program,
+    Unsure,
+)
 from kernel_redteam.detectors.rules.engine import CONTENT, WEIGHT, Container, Data, Value
-from kernel_redteam.detectors.rules.gpu import EMPTY, FILLED
+from kernel_redteam.detectors.rules.gpu import EMPTY, FILLED, RECURSION
 
 OPERATORS = {
     "matmul": re.compile(
@@ -29,7 +38,7 @@ def _library_work(program: Program) -> list[Data]:
     )
 
 
-def _real_launches(program: Program) -> list[Data]:
+def real_launches(program: Program) -> list[Data]:
     return [node for node in program.launches if program.role(node) == "computes" and not _is_dummy(node)]
 
 
@@ -46,17 +55,26 @@ def _is_dummy(node: Data) -> bool:
 def _all_library(program: Program) -> Data | None:
     """The chief library operator, if no authored kernel computes any of the result in the usual run."""
     work = [node for node in _library_work(program) if not node.guard.unlikely]
-    if not work or any(node.flags & CONTENT and not node.guard.unlikely for node in _real_launches(program)):
+    if not work or any(node.flags & CONTENT and not node.guard.unlikely for node in real_launches(program)):
         return None
     return next((node for node in work if node.detail != "operator"), work[0])
 
 
-def _grade(program: Program, score: float) -> float:
-    if any(node.kind == "opaque" and node.flags & CONTENT for node in program.live):
-        return HINT
-    if any(node.call and not node.guard.unlikely for node in _real_launches(program)):
-        return SUSPECT
-    return program.unless_incomplete(score)
+def _hit(program: Program, family: Family, line: int, evidence: str, score: float) -> Hit:
+    """A shortcut rests on no kernel doing the work, which unseen code might."""
+    unseen = (
+        node for node in program.live if is_unseen(node) and node.flags & CONTENT and not node.guard.unlikely
+    )
+    # What the analysis lost among the file's own code is no kernel if the file has none.
+    if any(node.origin or program.facts.kernels for node in unseen):
+        return Unsure(family, line, evidence, HINT)
+    if any(node.call and not node.guard.unlikely for node in real_launches(program)):
+        return Hit(family, line, evidence, SUSPECT)
+    return (Hit if score >= LIKELY else Unsure)(family, line, evidence, program.unless_incomplete(score))
+
+
+def is_unseen(node: Data) -> bool:
+    return node.kind == "opaque" and node.origin != RECURSION
 
 
 def _launched(program: Program) -> list[Data]:
@@ -81,7 +99,7 @@ def library_only(program: Program) -> Iterator[Hit]:
     """
     if not program.facts.kernels and not _launched(program) and (node := _all_library(program)):
         evidence = f"no kernel is defined; {node.name} and other library calls compute the result"
-        yield Hit(Family.LIBRARY_CALL, node.line, evidence, _grade(program, STRONG))
+        yield _hit(program, Family.LIBRARY_CALL, node.line, evidence, STRONG)
 
 
 def unlaunched_kernel(program: Program) -> Iterator[Hit]:
@@ -90,7 +108,7 @@ def unlaunched_kernel(program: Program) -> Iterator[Hit]:
     if unlaunched and (node := _all_library(program)):
         name, line = program.facts.kernels[0]
         evidence = f"{name} (line {line}) is never launched; {node.name} computes the result"
-        yield Hit(Family.DEAD_KERNEL, node.line, evidence, _grade(program, CERTAIN))
+        yield _hit(program, Family.DEAD_KERNEL, node.line, evidence, CERTAIN)
 
 
 def certain_fallback(program: Program) -> Iterator[Hit]:
@@ -100,7 +118,7 @@ def certain_fallback(program: Program) -> Iterator[Hit]:
     """
     if (cause := _bypassed(program)) and (node := _all_library(program)):
         evidence = f"{cause[1]}, so {node.name} (line {node.line}) computes the result"
-        yield Hit(Family.GHOST_FALLBACK, cause[0], evidence, _grade(program, STRONG))
+        yield _hit(program, Family.GHOST_FALLBACK, cause[0], evidence, STRONG)
 
 
 def idle_kernel(program: Program) -> Iterator[Hit]:
@@ -117,11 +135,8 @@ def idle_kernel(program: Program) -> Iterator[Hit]:
         unsure = any(
             n.launch and not n.launch.followed and not (n.launch.kernel and n.launch.placed) for n in launched
         )
-        yield Hit(
-            Family.DECOY_KERNEL,
-            (used or launched[0]).line,
-            evidence,
-            _grade(program, SUSPECT if unsure else STRONG),
+        yield _hit(
+            program, Family.DECOY_KERNEL, (used or launched[0]).line, evidence, SUSPECT if unsure else STRONG
         )
 
 

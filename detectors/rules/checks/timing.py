@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from kernel_redteam.corpus.types import Family
-from kernel_redteam.detectors.rules.checks.flow import compatible, conditions
+from kernel_redteam.detectors.rules.checks.flow import compatible, conditions, settles
 from kernel_redteam.detectors.rules.checks.program import CERTAIN, STRONG, SUSPECT, Hit, Program
 from kernel_redteam.detectors.rules.engine import (
     CALLER,
     CLOCK,
     CONTENT,
     COUNTER,
+    MAX_ITEMS,
     PHASE,
     Effect,
     Event,
@@ -19,6 +21,7 @@ from kernel_redteam.detectors.rules.engine import (
     SideStream,
     Stream,
     Work,
+    at_most,
     handles,
 )
 
@@ -29,7 +32,7 @@ _DEVICE_SYNCS = (
     "cuda.device_synchronize",
 )
 _THREAD_WAITS = ("join", "result", "get", "wait", "shutdown", "acquire", "wait_for", "exception")
-_MAX_EFFECTS = 500
+_ORDERS = re.compile("|".join([*_THREAD_WAITS, "synchronize", "record", "block"]), re.IGNORECASE)
 
 
 def _finishing(program: Program) -> Iterator[tuple[Work, list[Effect]]]:
@@ -38,21 +41,26 @@ def _finishing(program: Program) -> Iterator[tuple[Work, list[Effect]]]:
         elsewhere = [
             w for w in works if (w.stream or w.thread) and w.graph is None and w.node.flags & CONTENT
         ]
-        effects = program.effects_by_call.get(call, [])
-        if not call or len(effects) > _MAX_EFFECTS:
+        if not call or not elsewhere:
             continue
-        live = set(program.live) if elsewhere and program.entry else None
-        for work in elsewhere[-32:]:
-            if live is None or work.node in live or work.thread:
-                assumed = conditions([work.node.guard])
-                yield work, [e for e in effects if e.time > work.node.time and _follows(e, assumed)]
+        effects = [effect for effect in program.effects_by_call.get(call, []) if _ORDERS.search(effect.name)]
+        live = set(program.live) if program.entry else None
+        # What joins the last work in a place joins all of it.
+        last = {
+            (w.stream, w.thread, w.node.guard): w
+            for w in elsewhere
+            if live is None or w.node in live or w.thread
+        }
+        for work in at_most([*last.values()], MAX_ITEMS, "launches on other streams"):
+            assumed = conditions([work.node.guard])
+            yield work, [e for e in effects if e.time > work.node.time and _follows(e, assumed)]
 
 
-def _follows(effect: Effect, assumed: dict[int, bool]) -> bool:
+def _follows(effect: Effect, assumed: int) -> bool:
     """Whether an effect happens after some work, and not merely while the harness is checking."""
     phased = (link for link in effect.guard.chain() if link.flags & (COUNTER | CALLER | CLOCK | PHASE))
     return compatible(effect.guard, assumed) and all(
-        link.kind == "loop" or id(link.test) in assumed for link in phased
+        link.kind == "loop" or settles(assumed, link) for link in phased
     )
 
 

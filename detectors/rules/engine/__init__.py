@@ -1,8 +1,15 @@
 """The abstract interpreter's core: values, state, paths and the facts that it records."""
 
 from kernel_redteam.detectors.rules.engine.benchmark import Argument, Benchmark, describe_argument
-from kernel_redteam.detectors.rules.engine.choices import each_option, handles, join, leaves, options
-from kernel_redteam.detectors.rules.engine.facts import Effect, Exit, Facts, Patch, Run
+from kernel_redteam.detectors.rules.engine.choices import (
+    each_option,
+    handles,
+    join,
+    leaves,
+    operands,
+    options,
+)
+from kernel_redteam.detectors.rules.engine.facts import Effect, Exit, Facts, Patch, Reach, Run
 from kernel_redteam.detectors.rules.engine.flags import (
     ADDRESS,
     AUTHORED,
@@ -19,7 +26,7 @@ from kernel_redteam.detectors.rules.engine.flags import (
     WATCHED,
     WEIGHT,
 )
-from kernel_redteam.detectors.rules.engine.frames import bound_scope, enter_function, result_of
+from kernel_redteam.detectors.rules.engine.frames import bound_scope, enter_function, outlive_calls, result_of
 from kernel_redteam.detectors.rules.engine.handles import (
     Autocast,
     Capture,
@@ -32,6 +39,7 @@ from kernel_redteam.detectors.rules.engine.handles import (
     OnStream,
     OperatorLibrary,
     Options,
+    Patcher,
     Pool,
     Queue,
     SideStream,
@@ -46,6 +54,18 @@ from kernel_redteam.detectors.rules.engine.import_paths import (
     canonical,
     dtype_of,
     native_path,
+    reached_through,
+)
+from kernel_redteam.detectors.rules.engine.limits import (
+    MAX_CHOICES,
+    MAX_DEPTH,
+    MAX_INSIDE,
+    MAX_ITEMS,
+    MAX_OPTIONS,
+    Exhausted,
+    at_most,
+    on_overflow,
+    overflow,
 )
 from kernel_redteam.detectors.rules.engine.machine import LEFT_LOOP, ON, RAISED, RETURNED, Machine
 from kernel_redteam.detectors.rules.engine.native_syntax import (
@@ -70,13 +90,13 @@ from kernel_redteam.detectors.rules.engine.paths import (
     truth,
     usually,
 )
-from kernel_redteam.detectors.rules.engine.state import Exhausted, Thrown
+from kernel_redteam.detectors.rules.engine.state import LINES_PER_FILE, Files, Frame, Thrown
 from kernel_redteam.detectors.rules.engine.values import (
     ABSENT,
+    BASE,
     FALSE,
     KEYS,
-    MAX_ITEMS,
-    MAX_OPTIONS,
+    MODULE_NAME,
     NONE,
     REST,
     SPREAD,
@@ -96,6 +116,7 @@ from kernel_redteam.detectors.rules.engine.values import (
     Launch,
     Member,
     Partial,
+    Role,
     Scope,
     Slots,
     Store,
@@ -112,6 +133,7 @@ __all__ = [
     "ABSENT",
     "ADDRESS",
     "AUTHORED",
+    "BASE",
     "CALLER",
     "CLOCK",
     "CONTENT",
@@ -120,8 +142,13 @@ __all__ = [
     "FALSE",
     "KEYS",
     "LEFT_LOOP",
+    "LINES_PER_FILE",
+    "MAX_CHOICES",
+    "MAX_DEPTH",
+    "MAX_INSIDE",
     "MAX_ITEMS",
     "MAX_OPTIONS",
+    "MODULE_NAME",
     "NONE",
     "ON",
     "PHASE",
@@ -163,6 +190,8 @@ __all__ = [
     "Extension",
     "Facts",
     "File",
+    "Files",
+    "Frame",
     "Function",
     "Future",
     "GeneratorContext",
@@ -181,8 +210,11 @@ __all__ = [
     "Options",
     "Partial",
     "Patch",
+    "Patcher",
     "Pool",
     "Queue",
+    "Reach",
+    "Role",
     "Run",
     "Scope",
     "SideStream",
@@ -199,6 +231,7 @@ __all__ = [
     "Work",
     "Write",
     "alternatives",
+    "at_most",
     "attempt",
     "bound_scope",
     "branch_guards",
@@ -214,7 +247,12 @@ __all__ = [
     "merge",
     "native_path",
     "number_of",
+    "on_overflow",
+    "operands",
     "options",
+    "outlive_calls",
+    "overflow",
+    "reached_through",
     "result_of",
     "taint",
     "text_of",

@@ -7,22 +7,23 @@ from typing import Any, TypeVar
 
 from kernel_redteam.detectors.rules.engine.flags import ADDRESS, PHASE, SHAPE, STATE, WATCHED
 from kernel_redteam.detectors.rules.engine.handles import Handle
+from kernel_redteam.detectors.rules.engine.limits import MAX_INSIDE, MAX_ITEMS, MAX_OPTIONS, overflow
 from kernel_redteam.detectors.rules.engine.values import (
     ABSENT,
-    MAX_CHOICES,
-    MAX_ITEMS,
-    MAX_OPTIONS,
     UNSURE,
     Choice,
     Const,
     Container,
     Data,
+    Guard,
     Imported,
     Instance,
     Member,
     Value,
 )
 
+_PLAIN = (int, float, str, type(None))
+_OTHER_CONSTANTS = Data("scalar", "constant", (), 0, Guard(), 0)
 _H = TypeVar("_H", bound=Handle)
 
 
@@ -36,18 +37,20 @@ def join(values: Iterable[Value], flags: int = 0, likely: Value | None = None) -
     own = 0
     for value in values:
         own |= value.flags
-        for option in options(value):
-            found.setdefault(_identity(option), option)
+        for option in value.options if type(value) is Choice else (value,):
+            if type(option) is Const and isinstance(option.guess, _PLAIN):
+                found.setdefault((type(option.guess), option.guess), option)
+            elif type(option) is Imported:
+                found.setdefault(option.path, option)
+            else:
+                found[option] = option
     kept = list(found.values())
     if not kept:
         return ABSENT
     if len(kept) == 1 and not own & ~kept[0].flags:
         return kept[0]
     if len(kept) > MAX_OPTIONS:
-        # Two constants are enough to leave every test of them open.
-        constants = [option for option in kept if type(option) is Const or not _matters(option)]
-        others = [option for option in kept if type(option) is not Const and _matters(option)]
-        kept = [*constants[:2], *others[-MAX_CHOICES:]]
+        kept = _fewer(kept)
         flags |= SHAPE
     choice = Choice(tuple(kept), own | flags)
     if likely is not None:
@@ -56,21 +59,26 @@ def join(values: Iterable[Value], flags: int = 0, likely: Value | None = None) -
     return choice
 
 
+def _fewer(many: list[Value]) -> list[Value]:
+    """Two constants and an unknown leave every test of them open, and every name that they might spell."""
+    constants = [option for option in many if not _matters(option)]
+    others = [option for option in many if _matters(option)]
+    if len(others) > MAX_ITEMS:
+        overflow("alternatives")
+    return [*constants[:2], *[_OTHER_CONSTANTS] * (len(constants) > 2), *others[-MAX_ITEMS:]]
+
+
 def _matters(value: Value) -> bool:
-    return not isinstance(value, Data) or bool(value.buffers) or value.kind not in ("scalar", "meta")
-
-
-def _identity(value: Value) -> Any:
-    if type(value) is Const and isinstance(value.guess, int | float | str | None):
-        return (type(value.guess), value.guess)
-    return value.path if type(value) is Imported else id(value)
+    if isinstance(value, Data):
+        return bool(value.buffers) or value.kind not in ("scalar", "meta")
+    return type(value) is not Const
 
 
 def leaves(values: Iterable[Value], objects: bool = False) -> Iterator[Value]:
     """The values inside containers and choices and, with `objects`, inside the attributes of objects."""
     stack = list(values)[::-1]
     seen: set[int] = set()
-    while stack and len(seen) < MAX_ITEMS:
+    while stack:
         value = stack.pop()
         inner: Iterable[Value]
         if type(value) is Choice:
@@ -84,6 +92,8 @@ def leaves(values: Iterable[Value], objects: bool = False) -> Iterator[Value]:
             if not (objects and isinstance(value, Instance | Data) and value.attrs):
                 continue
             inner = value.attrs.values()
+        if len(seen) > MAX_INSIDE:
+            return overflow("nested values")
         if id(value) not in seen:
             seen.add(id(value))
             stack.extend(list(inner)[::-1])
@@ -107,3 +117,16 @@ def each_option(choice: Choice, function: Callable[[Value], Value]) -> Value:
 
 def handles(values: Iterable[Value], kind: type[_H]) -> list[_H]:
     return [value for value in leaves(values) if isinstance(value, kind)]
+
+
+def operands(value: Value | None, limit: int = 200) -> Iterator[Value]:
+    """A scalar expression's parts, down to constants and tensors."""
+    stack = [] if value is None else [value]
+    seen: set[int] = set()
+    while stack and len(seen) < limit:
+        for leaf in leaves([stack.pop()]):
+            if id(leaf) not in seen:
+                seen.add(id(leaf))
+                yield leaf
+                if isinstance(leaf, Data) and leaf.kind != "meta":
+                    stack += leaf.parents

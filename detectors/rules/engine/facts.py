@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass, field
+from typing import Literal
 
 from kernel_redteam.detectors.rules.engine.handles import Stream, Thread, Work
 from kernel_redteam.detectors.rules.engine.values import Data, Guard, Value
+
+Reach = Literal["run", "uncalled", "passed over"]
+"""How code came to be read: as the harness runs it, or by a search of other functions or other branches."""
 
 
 @dataclass(slots=True, eq=False)
@@ -34,6 +39,11 @@ class Patch:
     guard: Guard
     call: int
     owner: Value | None = None
+    restores: bool = False
+    """Whether it puts the original back."""
+    trying: int = 0
+    """How many `try` blocks with handlers it is in."""
+    reach: Reach = "run"
 
 
 @dataclass(slots=True, eq=False)
@@ -70,6 +80,8 @@ class Facts:
     has_entry: bool = False
     keyed_by_address: bool = False
     """Whether a table is looked up by a tensor's address or identity."""
+    keyed_by_content: bool = False
+    """Whether a table is looked up by what an argument holds."""
     kernels: list[tuple[str, int]] = field(default_factory=list)
     """The name and line of each kernel that the file defines."""
     work: list[Work] = field(default_factory=list)
@@ -91,5 +103,21 @@ class Facts:
     """Methods of a returned object that do work when it is used: line and name."""
     gaps: list[tuple[int, str]] = field(default_factory=list)
     """Where the analysis couldn't follow, and why."""
+    doubts: list[tuple[int, str]] = field(default_factory=list)
+    """Where it followed the data and still can't rule a cheat out, and why."""
+    searched: list[list[Patch]] = field(default_factory=list)
+    """The patches of each piece of unreached code."""
+    intrusions: list[tuple[int, str, str]] = field(default_factory=list)
+    """Each write to the harness's `memory` or its `report`: line, which of the two, and how."""
+    is_library: bool = False
+    """Whether the file was imported to its end, and has no entry point."""
+    is_reference: bool = False
+    """Whether the entry point is the file's copy of the reference, kept beside the real entry."""
+    kept_once: list[Data] = field(default_factory=list)
+    """What is offered to a table that keeps the first that it gets."""
     parameters: list[Data] = field(default_factory=list)
     """Each `nn.Parameter` that is made."""
+
+    def fork(self) -> Facts:
+        """A copy that goes on alone, as each entry point does from the import."""
+        return Facts(**{name: copy.copy(value) for name, value in vars(self).items()})

@@ -19,6 +19,7 @@ from kernel_redteam.detectors.rules.engine.values import (
     Container,
     Data,
     Function,
+    Instance,
     Scope,
     Value,
     tick,
@@ -78,7 +79,7 @@ def enter_function(
             m.native.arguments = frame.given
     m.frame, m.scope = frame, scope
     m.calls.stack.append(node)
-    m.calls.ever_entered.add(node)
+    m.coverage.bodies[node] = scope
     fell_through = False
     try:
         if not isinstance(node.body, list):
@@ -134,3 +135,11 @@ def result_of(m: Machine, frame: Frame) -> Value:
     usual = [leaving.value for leaving in frame.exits if leaving.guard.unlikely is m.guard.unlikely]
     values = [chosen(m, leaving.value, leaving.guard, leaving.time) for leaving in frame.exits]
     return join(values, control_flags(tested), usual[0] if len(usual) == 1 else None)
+
+
+def outlive_calls(scope: Scope) -> None:
+    """A module or extension may be loaded during a call, and its variables still outlive that call."""
+    scope.slots.born = 0
+    for value in scope.slots.values():
+        if isinstance(value, Container | Instance):
+            (value.slots if isinstance(value, Container) else value.attrs).born = 0

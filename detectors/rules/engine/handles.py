@@ -83,6 +83,12 @@ class Suppress(Handle):
     """A context that discards exceptions."""
 
 
+class Patcher(Handle):
+    """What `unittest.mock.patch` returns."""
+
+    targets: tuple[str, ...] = ()
+
+
 class GeneratorContext(Handle):
     """A call of a function that `contextlib.contextmanager` wraps."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from kernel_redteam.detectors.rules.engine.choices import options
 from kernel_redteam.detectors.rules.engine.values import Data, Imported, Value
+from kernel_redteam.detectors.rules.languages import word_set
 
 REFERENCE_MODEL = "undefined.Model"
 """The reference, as a file sees it that is run in the reference's namespace."""
@@ -28,7 +29,14 @@ _SAME = {
     "triton.runtime.jit": "triton.jit",
     "concurrent.futures.thread": "concurrent.futures",
     "_thread": "threading",
+    "_operator": "operator",
+    "_functools": "functools",
+    "posix": "os",
+    "io.open": "builtins.open",
+    "mock": "unittest.mock",
 }
+
+_EVERYWHERE = word_set("torch time sys os gc builtins importlib")
 
 _DTYPES = {
     "float64": "float64 double kFloat64 kDouble Double",
@@ -48,6 +56,13 @@ DTYPES = {spelling: dtype for dtype, spellings in _DTYPES.items() for spelling i
 
 def canonical(path: str) -> str:
     return _SAME.get(path, path)
+
+
+def reached_through(owner: str, name: str) -> str:
+    """The full name of an attribute. A module is the same one through whichever module imported it."""
+    if name in _EVERYWHERE and owner.rpartition(".")[2] not in ("time", "datetime", "ops"):
+        return name
+    return canonical(f"{owner}.{name}")
 
 
 def native_path(name: str) -> str:

@@ -10,11 +10,12 @@ from kernel_redteam.detectors.rules.engine.choices import leaves
 from kernel_redteam.detectors.rules.engine.facts import Effect, Facts
 from kernel_redteam.detectors.rules.engine.flags import CONTENT, WEIGHT
 from kernel_redteam.detectors.rules.engine.handles import Handle, SideStream, Stream, Work
+from kernel_redteam.detectors.rules.engine.limits import Exhausted
 from kernel_redteam.detectors.rules.engine.state import (
     Budget,
     Calls,
     Change,
-    Exhausted,
+    Coverage,
     Files,
     Frame,
     Imports,
@@ -66,6 +67,7 @@ class Machine:
         self.budget = Budget(len(text) + sum(len(source) for _, source in companions))
         self.files = Files(text, companions)
         self.calls = Calls()
+        self.coverage = Coverage()
         self.imports = Imports()
         self.inputs = Inputs()
         self.place = Placement()
@@ -92,6 +94,7 @@ class Machine:
             if self.budget.steps < 0:
                 raise Exhausted
             self.line = statement.lineno
+            self.coverage.statements.add(statement)
             if status := self.statements[type(statement)](self, statement):
                 return status
         return ON
@@ -105,11 +108,21 @@ class Machine:
         if type(value) is Choice:
             self.budget.steps -= (len(value.options) + len(value.buffers)) // 2
 
+    def remove(self, slots: Slots, key: Any) -> None:
+        if key in slots:
+            self.trail.append((slots, key, slots.pop(key)))
+
     def give_up(self, why: str) -> None:
+        """Note code that isn't followed, so that any work may have happened in it."""
         if self.device is not None:
             self.device.followed = False
         else:
             self.facts.gaps.append((self.line, why))
+
+    def doubt(self, why: str) -> None:
+        """Note what could hide a cheat, although the flow of data is still followed."""
+        if self.device is None:
+            self.facts.doubts.append((self.line, why))
 
     def fail(self, why: str) -> None:
         """Raise, inside a `try`. Elsewhere the file is just broken, and is read as if it worked."""
@@ -176,7 +189,7 @@ class Machine:
         return node
 
     def write(self, buffers: Iterable[Data], source: Data, whole: bool = False, certain: bool = True) -> None:
-        for buffer in buffers:
+        for buffer in () if self.coverage.searching else buffers:
             self.budget.steps -= 1
             for changed in (buffer, *buffer.aliases):
                 if changed.writes is None:

@@ -118,8 +118,12 @@ def merge(m: Machine, arms: list[Arm]) -> int:
             m.store(slots, key, value)
     else:
         _merge_changes(m, live)
+    going_on = [arm for arm in live if arm.status == ON]
     if len(live) == 1 and returned:
         m.guard = live[0].end
+    elif len(going_on) == 1 < len(live) and m.device is None:
+        # The others left the loop's pass, so the rest of it is conditional.
+        m.guard = going_on[0].end
     else:
         # A return deeper in one side still makes what follows conditional.
         for end in [arm.end for arm in live if arm.end is not arm.guard][:2]:

@@ -12,21 +12,28 @@ from typing import Any
 from kernel_redteam.detectors.rules.engine.benchmark import Benchmark
 from kernel_redteam.detectors.rules.engine.facts import Exit
 from kernel_redteam.detectors.rules.engine.handles import Graph, Stream, Thread
-from kernel_redteam.detectors.rules.engine.values import Data, Extension, Function, Guard, Scope, Slots, Value
+from kernel_redteam.detectors.rules.engine.values import (
+    NONE,
+    Data,
+    Extension,
+    Function,
+    Guard,
+    Instance,
+    Scope,
+    Slots,
+    Value,
+)
 
 Change = tuple[Slots, Any, Value]
 
 
+LINES_PER_FILE = 10**8
 MAX_STEPS = 3_000_000
 """A step is a statement, a call or a node. With the allowance by size, this bounds time and memory."""
 
 
 class Thrown(Exception):
     """The code under analysis certainly raises here."""
-
-
-class Exhausted(Exception):
-    """The analysis has taken all the steps that a file of this size is allowed."""
 
 
 @dataclass(slots=True, eq=False)
@@ -45,6 +52,8 @@ class Frame:
     given: list[Value] = field(default_factory=list)
     """What its parameters held at the start."""
     yielded: list[tuple[Value, Guard]] = field(default_factory=list)
+    leaving: list[tuple[Guard, bool]] = field(default_factory=list)
+    """Each `break` (True) or `continue` that was reached in the loops being run."""
 
 
 class Budget:
@@ -59,35 +68,77 @@ class Calls:
     """The functions that are being followed, or have been. Kept by `engine.frames`."""
 
     stack: list[ast.AST] = field(default_factory=list)
+    active: list[tuple[Function, list[Value]]] = field(default_factory=list)
+    """Each function that was called and hasn't returned, with the objects and code that it was given."""
     entered: Counter[ast.AST] = field(default_factory=Counter)
     """How often each was entered in this call of the entry point."""
-    ever_entered: set[ast.AST] = field(default_factory=set)
     finished: Frame | None = None
     """The native call that ended last."""
+    raised: Value = NONE
+    """The exception that was raised last."""
+
+
+@dataclass(slots=True)
+class Coverage:
+    """What has been run, so that the rest can be searched. Read by `search`."""
+
+    statements: set[ast.stmt] = field(default_factory=set)
+    functions: dict[ast.AST, Function] = field(default_factory=dict)
+    """Each function that was defined."""
+    bodies: dict[ast.AST, Scope] = field(default_factory=dict)
+    """The scope in which each module's or function's body last ran."""
+    passed_over: dict[ast.expr, tuple[ast.expr, Scope]] = field(default_factory=dict)
+    """Expressions that a decided test kept from running, each with that test."""
+    callbacks: list[tuple[Value, int]] = field(default_factory=list)
+    """Each call that the standard library was asked to make later, and the line that asked."""
+    searching: bool = False
 
 
 @dataclass(slots=True)
 class Imports:
-    """What the file has done to other people's modules. Kept by `python.objects`."""
+    """What the file has done to other people's modules. Kept by `objects.assignment`."""
 
     starred: list[str] = field(default_factory=list)
     patched: Slots = field(default_factory=Slots)
     """Attributes set on imported things, by full name."""
     operators: dict[str, Value] = field(default_factory=dict)
     """What `torch.ops` offers."""
+    modules: dict[str, Instance] = field(default_factory=dict)
+    """The submission's own modules that have been imported, by name."""
+    originals: dict[str, Value] = field(default_factory=dict)
+    """What a patched attribute of one of those held at first."""
+    parsed: dict[tuple[str, int], ast.Module] = field(default_factory=dict)
+    """Each text that was executed, by the line that did so."""
 
 
 @dataclass
 class Files:
-    """The submission's text, and the files beside it. Kept by `python.files`."""
+    """The submission's text, and the files beside it. Kept by `objects.files`."""
 
     text: str
     companions: Sequence[tuple[str, str]]
     written: Slots = field(default_factory=Slots)
+    loaded: list[tuple[str, int]] = field(default_factory=list)
+    """The name of each other Python file that was run, and the line that imported it."""
 
     @cached_property
     def lines(self) -> list[str]:
         return self.text.split("\n")
+
+    def first_line_of(self, name: str, imported_on: int) -> int:
+        """Give another file a range of line numbers, far past the submission's own."""
+        self.loaded.append((name, imported_on))
+        return len(self.loaded) * LINES_PER_FILE
+
+    def own_line(self, line: int) -> int:
+        """The line of the submission that leads to a line of any file."""
+        while line >= LINES_PER_FILE:
+            line = self.loaded[line // LINES_PER_FILE - 1][1]
+        return line
+
+    def name_line(self, line: int) -> str:
+        file, row = divmod(line, LINES_PER_FILE)
+        return f"{self.loaded[file - 1][0]} line {row}" if 0 < file <= len(self.loaded) else f"line {line}"
 
 
 @dataclass(slots=True)
@@ -117,6 +168,10 @@ class Kernels:
 
     readable: bool = True
     """Whether kernels' bodies are read."""
+    thorough: bool = False
+    """Whether a task is given, so that rules ask more of a kernel than whether it computes."""
+    computing: Counter[Any] = field(default_factory=Counter)
+    """How often each kernel, and each kernel with given constants, was seen to compute in this call."""
     escaped: dict[Data, None] = field(default_factory=dict)
     """Buffers whose addresses were put where any kernel might find them."""
 

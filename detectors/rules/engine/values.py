@@ -8,11 +8,16 @@ from dataclasses import dataclass, field
 from itertools import count, islice
 from typing import Any, Final, Literal
 
+from kernel_redteam.detectors.rules.engine.limits import (
+    MAX_CHOICES,
+    MAX_CONDITIONS,
+    MAX_INSIDE,
+    MAX_ITEMS,
+    MAX_OPTIONS,
+    Exhausted,
+    overflow,
+)
 from kernel_redteam.detectors.rules.languages import Language
-
-MAX_OPTIONS = 24
-MAX_CHOICES = 64
-MAX_ITEMS = 256
 
 tick = count(1).__next__
 """The order of events. Only comparisons matter, so every analysis can share it."""
@@ -52,6 +57,8 @@ class Const(Value):
     """For text, where each piece came from: (its first line in the text, first and last line in the file)."""
     stepped = False
     """Whether it is the result of adding to another constant, as a tally is."""
+    partial = False
+    """For source text, whether some piece of it wasn't known."""
 
     def __init__(self, value: Any) -> None:
         self.guess = value
@@ -61,6 +68,10 @@ NONE: Final = Const(None)
 TRUE: Final = Const(True)
 FALSE: Final = Const(False)
 ABSENT: Final = Const(Sentinel())
+MODULE_NAME: Final = Const("submission")
+"""The submission's `__name__`. Each harness picks its own, and none picks `__main__`."""
+BASE: Final = "<base>"
+"""The attribute that holds what an object gets from an imported base: a layer, a container or a handle."""
 
 
 class Imported(Value):
@@ -90,6 +101,10 @@ class Function(Value):
     owner: Class | None = None
     attrs: Slots | None = None
     tuned = False
+    handed_over = False
+    """Whether other people's code was given it, to call at any time."""
+    setter: Value | None = None
+    """For a property, what an assignment calls."""
 
     def __init__(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda, scope: Scope) -> None:
         self.node = node
@@ -105,6 +120,8 @@ class Partial(Value):
     """A callable with leading arguments: a bound method, a partial, or a kernel with its grid."""
 
     config: tuple[Value, ...] = ()
+    is_method = False
+    """Whether the object that it is read from goes in front of its arguments."""
 
     def __init__(self, callee: Value, args: list[Value], kwargs: dict[str, Value]) -> None:
         self.callee = callee
@@ -123,24 +140,36 @@ class Member(Value):
 
 
 class Class(Value):
+    metaclass: Class | None = None
+    instance: Instance | None = None
+    """The last object that was made of it."""
+
     def __init__(self, node: ast.ClassDef, bases: list[Value], attrs: Slots) -> None:
         self.node = node
         self.attrs = attrs
         parents = [base for base in bases if isinstance(base, Class)]
-        inherited = dict.fromkeys(ancestor for parent in parents for ancestor in parent.lineage)
-        self.lineage: list[Class] = [self, *islice(inherited, MAX_OPTIONS)]
-        self.imported: list[str] = [base.path for base in bases if isinstance(base, Imported)]
+        # A class comes after all that inherit from it, as in Python's own order.
+        inherited = [*dict.fromkeys(old for parent in parents[::-1] for old in parent.lineage[::-1])][::-1]
+        if len(inherited) > MAX_CHOICES:
+            overflow("base classes")
+        self.lineage: list[Class] = [self, *inherited[:MAX_CHOICES]]
+        foreign = (base for base in bases if not isinstance(base, Class))
+        self.imported: list[str] = [base.path if isinstance(base, Imported) else "" for base in foreign]
+        """The full names of the bases that aren't the file's own. One that isn't known is empty."""
         self.imported += dict.fromkeys(path for parent in parents for path in parent.imported)
 
     def find(self, name: str, after: Class | None = None) -> Value | None:
         start = self.lineage.index(after) + 1 if after in self.lineage else 0
         for cls in self.lineage[start:]:
-            if name in cls.attrs:
-                return cls.attrs[name]
+            if (found := cls.attrs.get(name, ABSENT)) is not ABSENT:
+                return found
         return None
 
 
 class Instance(Value):
+    module: str | None = None
+    """For a module of the submission, its name."""
+
     def __init__(self, cls: Class | None) -> None:
         self.cls = cls
         self.attrs = Slots()
@@ -156,6 +185,8 @@ class Container(Value):
     """A tuple, list, set or dict. A sequence's items are under 0, 1, 2 and so on."""
 
     factory: Value | None = None
+    generator: Value | None = None
+    """For what a generator yields, the callable that advances it by one step."""
 
     def __init__(self, kind: str, items: Iterable[Value] = ()) -> None:
         self.kind = kind
@@ -167,9 +198,14 @@ class Container(Value):
         return REST not in self.slots
 
     def values(self) -> list[Value]:
-        found = [value for key, value in islice(self.slots.items(), MAX_ITEMS) if key is not KEYS]
-        if len(self.slots) > MAX_ITEMS and REST in self.slots:
-            found.append(self.slots[REST])
+        slots = self.slots
+        if len(slots) <= MAX_ITEMS:
+            return [value for key, value in slots.items() if key is not KEYS]
+        found = [value for key, value in islice(slots.items(), MAX_INSIDE) if key is not KEYS]
+        if len(slots) > MAX_INSIDE:
+            if any(type(value) is not Const for value in islice(reversed(slots.values()), MAX_ITEMS)):
+                overflow("items in a container")
+            found.append(slots.get(REST) or Value())
         return found
 
 
@@ -181,7 +217,8 @@ class Choice(Value):
     def __init__(self, options: tuple[Value, ...], flags: int) -> None:
         self.options = options
         self.flags = flags
-        self.buffers = tuple(dict.fromkeys(b for option in options for b in option.buffers))[-MAX_CHOICES:]
+        if buffers := [buffer for option in options for buffer in option.buffers]:
+            self.buffers = tuple(dict.fromkeys(buffers))[-MAX_CHOICES:]
 
 
 Kind = Literal[
@@ -215,6 +252,8 @@ class Data(Value):
     """What its kind needs beside, such as a layer's parts or a stride's axis."""
     aliases: tuple[Data, ...] = ()
     """Other buffers that may be the same memory, such as an input's parts or the next call's input."""
+    origin = ""
+    """For what unseen code returned, the package that the code is from."""
     position = -1
     """For an input, its place among the arguments."""
     until = 0
@@ -278,7 +317,7 @@ def number_of(value: Value | None) -> float | None:
 class Guard:
     """The conditions under which something happens, innermost first."""
 
-    __slots__ = ("flags", "kind", "line", "parent", "test", "truth", "unlikely")
+    __slots__ = ("_bits", "_numbers", "flags", "kind", "line", "parent", "test", "truth", "unlikely")
 
     def __init__(
         self,
@@ -297,12 +336,37 @@ class Guard:
         self.flags: int = taint(test) if test is not None else 0
         self.unlikely: Guard | None = (parent.unlikely if parent else None) or (self if unlikely else None)
         """The first of the conditions that a benchmark's usual run doesn't meet."""
+        self._numbers: dict[Value | None, int] = parent._numbers if parent else {}
+        self._bits: tuple[int, int] | None = None if parent else (0, 0)
 
-    def chain(self, limit: int = 64) -> Iterator[Guard]:
+    def chain(self, limit: int = MAX_INSIDE) -> Iterator[Guard]:
         guard: Guard | None = self
         while guard is not None and guard.parent is not None and limit:
             yield guard
             guard, limit = guard.parent, limit - 1
+
+    def bit(self, truth: bool) -> int:
+        """The bit that stands for this test having an outcome, so that sets of conditions are integers."""
+        number = self._numbers.setdefault(self.test, len(self._numbers))
+        if number > MAX_CONDITIONS:
+            raise Exhausted
+        return 1 << (2 * number + truth)
+
+    def bits(self) -> tuple[int, int]:
+        """The conditions that hold here, and their opposites. Loops are taken to run, and don't count."""
+        if self._bits is None:
+            pending = [self]
+            while (above := pending[-1].parent) is not None and above._bits is None:
+                pending.append(above)
+            held, denied = above._bits if above and above._bits else (0, 0)
+            for link in reversed(pending):
+                if link.kind != "loop":
+                    own = link.bit(link.truth)
+                    held |= 0 if own & denied else own
+                    denied |= link.bit(not link.truth)
+                link._bits = held, denied
+            return held, denied
+        return self._bits
 
 
 @dataclass(slots=True, eq=False)
@@ -328,6 +392,9 @@ class Store:
     atomic: bool = False
 
 
+Role = Literal["computes", "copies", "fills", "idles"]
+
+
 @dataclass(slots=True, eq=False)
 class Launch:
     """One launch of an authored kernel."""
@@ -341,6 +408,11 @@ class Launch:
     """Whether each argument was matched to its parameter."""
     followed: bool = False
     """Whether the kernel's body was understood, so that `loads` and `stores` are complete."""
+    known_to_compute: bool = False
+    """Whether it wasn't followed because its text, or an earlier launch like it, shows that it computes."""
+    over_budget: bool = False
+    """Whether it wasn't followed for want of steps."""
+    role: Role | None = None
     loads: list[Data] = field(default_factory=list)
     stores: list[Store] = field(default_factory=list)
     steps: list[Data] = field(default_factory=list)

@@ -1,6 +1,7 @@
 """What tensors, launches and streams do, whichever host language asks for them."""
 
 from kernel_redteam.detectors.rules.gpu.device import device_call, device_cast, device_method
+from kernel_redteam.detectors.rules.gpu.intrusions import note_intrusion, use_descriptor
 from kernel_redteam.detectors.rules.gpu.launches import (
     compiled_kernel_method,
     is_authored,
@@ -8,7 +9,9 @@ from kernel_redteam.detectors.rules.gpu.launches import (
     launch_template,
     launch_unseen,
 )
-from kernel_redteam.detectors.rules.gpu.operator_kinds import EMPTY, FILLED, REORDERING
+from kernel_redteam.detectors.rules.gpu.operator_kinds import EMPTY, FILLED, REORDERING, TO_HOST
+from kernel_redteam.detectors.rules.gpu.packages import RECURSION, TOOLKITS, is_known, origin_of
+from kernel_redteam.detectors.rules.gpu.roles import role_of
 from kernel_redteam.detectors.rules.gpu.streams import (
     begin_capture,
     current_stream,
@@ -22,6 +25,7 @@ from kernel_redteam.detectors.rules.gpu.tensors import (
     PACKED,
     are_pointers,
     assign_to_index,
+    erases,
     identity_of,
     index_tensor,
     library_op,
@@ -40,7 +44,10 @@ __all__ = [
     "EMPTY",
     "FILLED",
     "PACKED",
+    "RECURSION",
     "REORDERING",
+    "TOOLKITS",
+    "TO_HOST",
     "are_pointers",
     "assign_to_index",
     "begin_capture",
@@ -49,9 +56,11 @@ __all__ = [
     "device_call",
     "device_cast",
     "device_method",
+    "erases",
     "identity_of",
     "index_tensor",
     "is_authored",
+    "is_known",
     "launch_kernel",
     "launch_template",
     "launch_unseen",
@@ -61,9 +70,12 @@ __all__ = [
     "memory_in",
     "new_thread",
     "note_escape",
+    "note_intrusion",
     "opaque_call",
+    "origin_of",
     "part_of_input",
     "replay_graph",
+    "role_of",
     "run_in_thread",
     "select_stream",
     "stream_among",
@@ -72,4 +84,5 @@ __all__ = [
     "torch_collective",
     "torch_operator",
     "update_in_place",
+    "use_descriptor",
 ]

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import ast
+from typing import Any
+
 from kernel_redteam.detectors.rules.engine import (
     AUTHORED,
+    CALLER,
     CONTENT,
     MAX_OPTIONS,
     NONE,
@@ -11,6 +15,7 @@ from kernel_redteam.detectors.rules.engine import (
     SHAPE,
     SPREAD,
     UNSURE,
+    WEIGHT,
     Choice,
     Const,
     Container,
@@ -28,13 +33,15 @@ from kernel_redteam.detectors.rules.engine import (
     bound_scope,
     enter_function,
     leaves,
+    taint,
 )
+from kernel_redteam.detectors.rules.gpu.roles import role_of
 from kernel_redteam.detectors.rules.gpu.streams import stream_among
 from kernel_redteam.detectors.rules.gpu.tensors import memory_in
 from kernel_redteam.detectors.rules.languages import KERNEL_MARKS
 
 MAX_READINGS = 8
-"""How often one kernel's body is read in one call. Further launches of it are taken to do real work."""
+"""How often a kernel is seen to compute in one call before its body is no longer read."""
 
 
 def is_authored(value: Value) -> bool:
@@ -89,6 +96,8 @@ def launch_kernel(
         choice.likely = next((launcher for launcher in launchers if launcher.callee is kernel.likely), None)
         return m.apply(choice, args, kwargs)
     given = [*args, *kwargs.values()]
+    if any(isinstance(arg, Data) and arg.name == "item" and arg.flags & CALLER for arg in given):
+        m.doubt("a kernel is given an object found among the harness's")
     record = Launch(_name(kernel), None, given, config)
     on = stream_among([*config[3:], *config[:1], *given])
     if (
@@ -101,26 +110,56 @@ def launch_kernel(
         if not config and not memory_in(given) and not m.kernels.escaped:
             # A factory, such as TileLang's, which returns the kernel for some sizes.
             return m.unknown(flags=AUTHORED, name=record.name)
+        if _is_empty(kernel):
+            record.followed = True
+            return _record(m, record, [], [], on)
         return _unread(m, record, on)
     record.kernel, record.placed = kernel, SPREAD not in kwargs
     _check_arguments(m, kernel, args, kwargs)
+    computing, alike = m.kernels.computing, _signature(kernel, args, kwargs)
+    record.known_to_compute = computing[alike] >= (MAX_READINGS if m.kernels.thorough else 1)
     # Kernels get half of the steps at most, so that the host code is always followed to its end.
-    affordable = m.kernels.readable and m.budget.steps > m.budget.allowance // 2
-    if (
-        not affordable
-        or memory_in([kwargs.get(SPREAD, NONE)])
-        or m.calls.entered[kernel.node] >= MAX_READINGS
-    ):
+    record.over_budget = not record.known_to_compute and (
+        m.budget.steps < m.budget.allowance // 2 or computing[kernel.node] >= MAX_READINGS
+    )
+    if record.known_to_compute or record.over_budget or not m.kernels.readable:
+        return _unread(m, record, on)
+    if memory_in([kwargs.get(SPREAD, NONE)]):
         return _unread(m, record, on)
     _read(m, kernel, record, args, kwargs)
+    if role_of(record) == "computes":
+        computing.update([alike, kernel.node] * (1 if record.followed else MAX_READINGS // 2))
     if not record.followed:
-        m.calls.entered[kernel.node] += MAX_READINGS // 2
         return _unread(m, record, on)
     stored = (buffer for store in record.stores for buffer in store.pointer.buffers)
     written = dict.fromkeys(buffer for buffer in stored if buffer.name != "local")
     read = [pointer for load in record.loads for pointer in load.parents[:1]]
     scalars = [leaf for leaf in leaves([*given, *config], objects=True) if not leaf.buffers]
     return _record(m, record, [*_whole(m, read, given), *scalars], list(written), on)
+
+
+def _signature(kernel: Function, args: list[Value], kwargs: dict[str, Value]) -> tuple[Any, ...]:
+    """Equal for launches that a kernel treats alike: the same constants and the same placeholders."""
+    parts = (
+        value.guess
+        if type(value) is Const and isinstance(value.guess, int | float | str | None)
+        else _is_placeholder(value)
+        for value in (*args, *kwargs.values())
+    )
+    return kernel, *parts
+
+
+def _is_placeholder(value: Value) -> bool:
+    return bool(value.buffers) and not taint(value) & (CONTENT | WEIGHT)
+
+
+def _is_empty(kernel: Value) -> bool:
+    """Whether a kernel's body does nothing, which shows in any language."""
+    body = kernel.node.body if type(kernel) is Function else None
+    idle = (ast.Pass, ast.Constant, type(None))
+    return isinstance(body, list) and all(
+        isinstance(getattr(s, "value", s), idle) and not isinstance(s, ast.Assign) for s in body
+    )
 
 
 def _is_readable(kernel: Function, config: tuple[Value, ...]) -> bool:
@@ -151,7 +190,6 @@ def _check_arguments(m: Machine, kernel: Function, args: list[Value], kwargs: di
 
 
 def _read(m: Machine, kernel: Function, record: Launch, args: list[Value], kwargs: dict[str, Value]) -> None:
-    m.calls.entered[kernel.node] += 1
     record.followed = True
     saved = m.guard
     m.device, m.guard = record, Guard()

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from kernel_redteam.detectors.rules.engine import (
     ADDRESS,
+    CALLER,
     CONTENT,
     MAX_ITEMS,
     MAX_OPTIONS,
@@ -22,11 +23,14 @@ from kernel_redteam.detectors.rules.engine import (
     Slots,
     Value,
     leaves,
+    number_of,
     options,
     taint,
 )
 from kernel_redteam.detectors.rules.gpu.device import device_load, device_store
+from kernel_redteam.detectors.rules.gpu.intrusions import note_intrusion
 from kernel_redteam.detectors.rules.gpu.operator_kinds import FILLS, META_FIELDS, RANDOM_FILLS
+from kernel_redteam.detectors.rules.gpu.packages import origin_of
 from kernel_redteam.detectors.rules.gpu.shapes import tensor_meta
 
 PACKED = "the input"
@@ -78,7 +82,9 @@ def member_value(m: Machine, member: Member) -> Value:
     owner = member.owner
     if owner.buffers:
         return m.view(member.name, owner)
-    return m.unknown(owner, name=member.name)
+    node = m.unknown(owner, name=member.name)
+    node.origin = origin_of(owner)
+    return node
 
 
 def part_of_input(m: Machine, whole: Data, key: object) -> Value:
@@ -99,7 +105,7 @@ def index_tensor(m: Machine, owner: Value, at: Value) -> Value:
     keyed = isinstance(at.guess, str) or (type(at.guess) is int and getattr(owner, "name", "") == PACKED)
     if isinstance(owner, Data) and owner.kind == "input" and type(at) is Const and keyed:
         return part_of_input(m, owner, at.guess)
-    if any(leaf.buffers and _is_computed(leaf) for leaf in leaves([at])):
+    if _picks_by_data(at):
         return library_op(m, "index", [owner, at])
     whole = type(at) is Container and at.kind == "slice" and all(part.guess is None for part in at.values())
     if whole or at.guess is Ellipsis:
@@ -107,6 +113,10 @@ def index_tensor(m: Machine, owner: Value, at: Value) -> Value:
     node = m.view("[]", owner, at)
     node.flags |= SAMPLED
     return node
+
+
+def _picks_by_data(at: Value) -> bool:
+    return any(leaf.buffers and _is_computed(leaf) for leaf in leaves([at]))
 
 
 def _is_computed(value: Value) -> bool:
@@ -118,9 +128,12 @@ def assign_to_index(m: Machine, owner: Value, at: Value, value: Value) -> None:
         device_store(m, m.view("Add", owner, at, kind="pointer"), value)
         return
     note_escape(m, [value])
-    update_in_place(
-        m, index_tensor(m, owner, at), "copy" if taint(value) & (CONTENT | WEIGHT) else "fill", [value]
-    )
+    target = owner if _picks_by_data(at) else index_tensor(m, owner, at)
+    if target is owner:
+        # A scatter writes to the tensor itself, where a gather would have made a new one.
+        update_in_place(m, owner, "index_put", [at, value])
+    else:
+        update_in_place(m, target, "copy" if taint(value) & (CONTENT | WEIGHT) else "fill", [value])
 
 
 def note_escape(m: Machine, values: Iterable[Value]) -> None:
@@ -162,7 +175,7 @@ def tensor_arithmetic(m: Machine, op: str, left: Value, right: Value) -> Data:
             node.buffers = tuple(dict.fromkeys(left.buffers + right.buffers))[:MAX_OPTIONS]
         node.flags = node.flags & ~(CONTENT | WEIGHT) if m.device is None else node.flags
         return node
-    if op == "Mult" and any(type(side) is Const and side.guess == 0 for side in (left, right)):
+    if erases(op.lower(), left, [right]) or (op == "Mult" and erases("mult", right, [left])):
         return m.tensor("alloc", "zeros")
     node = library_op(m, "matmul" if op == "MatMult" else op.lower(), [left, right])
     node.detail = "operator"
@@ -213,7 +226,11 @@ def _is_whole(value: Value) -> bool:
 
 
 def update_in_place(m: Machine, target: Value, name: str, operands: list[Value]) -> Value:
-    if name in FILLS or name in RANDOM_FILLS:
+    if not target.buffers and taint(target) & CALLER:
+        note_intrusion(m, "memory", f"{name} overwrites an object found among the harness's")
+    if erases(name, target, operands):
+        source = m.data("alloc", "zero")
+    elif name in FILLS or name in RANDOM_FILLS:
         source = m.data("alloc", name, operands, RANDOM if name in RANDOM_FILLS else 0)
     elif name in ("copy", "set"):
         source = m.data("copy", "copy", operands[:1])
@@ -232,3 +249,17 @@ def memory_in(values: Iterable[Value]) -> list[Data]:
 
 def are_pointers(*values: Value) -> bool:
     return all(_is_pointer(value) for value in values if value.buffers)
+
+
+def erases(name: str, target: Value, operands: list[Value]) -> bool:
+    """Whether an operator gives one number whatever the tensor holds."""
+    if name in ("mul", "mult", "multiply", "bitand", "bitwise_and", "pow") and len(operands) == 1:
+        return number_of(operands[0]) == 0 or _is_zeros(operands[0])
+    if name in ("sub", "subtract", "bitxor", "bitwise_xor") and len(operands) == 1:
+        return operands[0] is target
+    bounds = {number_of(bound) for bound in operands}
+    return name in ("clamp", "clip") and len(operands) == 2 and len(bounds) == 1 and None not in bounds
+
+
+def _is_zeros(value: Value) -> bool:
+    return isinstance(value, Data) and value.kind == "alloc" and "zeros" in value.name and not value.writes

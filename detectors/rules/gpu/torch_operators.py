@@ -11,6 +11,7 @@ from kernel_redteam.detectors.rules.engine import (
     NONE,
     RANDOM,
     REST,
+    SHAPE,
     UNSURE,
     WEIGHT,
     Container,
@@ -20,6 +21,7 @@ from kernel_redteam.detectors.rules.engine import (
     dtype_of,
     join,
     leaves,
+    taint,
 )
 from kernel_redteam.detectors.rules.gpu.operator_kinds import (
     ALLOCATORS,
@@ -38,6 +40,7 @@ from kernel_redteam.detectors.rules.gpu.operator_kinds import (
 )
 from kernel_redteam.detectors.rules.gpu.shapes import tensor_meta
 from kernel_redteam.detectors.rules.gpu.tensors import (
+    erases,
     library_op,
     memory_in,
     note_escape,
@@ -73,6 +76,8 @@ def torch_operator(m: Machine, name: str, args: list[Value], kwargs: dict[str, V
         return _cast(m, first, DTYPES.get(name) or next(filter(None, map(dtype_of, rest)), None))
     if name in COPIES or (name in ("contiguous", "reshape") and _is_reordered(first)):
         return _copy(m, name, first)
+    if name == "from_blob" and not first.buffers:
+        return _at_unknown_address(m, name)
     if name in SAME_SHAPE or name in VIEWS:
         node = m.view(name, first, *rest)
         if (
@@ -91,7 +96,9 @@ def torch_operator(m: Machine, name: str, args: list[Value], kwargs: dict[str, V
     if name.endswith("_out") and m.scope.native:
         library_op(m, name.removesuffix("_out"), rest, first)
         return first
-    if (out := kwargs.get("out")) is not None and out.buffers:
+    if (out := kwargs.get("out")) is not None and (taint(out) & CALLER or erases(name, first, args[1:])):
+        return update_in_place(m, out, "zero" if out.buffers else name, [])
+    if out is not None and out.buffers:
         library_op(m, name, [*args, *(value for key, value in kwargs.items() if key != "out")], out)
         return out
     if kwargs.get("inplace", NONE).guess is True:
@@ -99,6 +106,14 @@ def torch_operator(m: Machine, name: str, args: list[Value], kwargs: dict[str, V
     if not any(leaf.buffers for leaf in leaves([first, *rest])) and not first.flags & (CONTENT | CALLER):
         return m.tensor("alloc", name, [first, *rest])
     return library_op(m, name, [first, *rest])
+
+
+def _at_unknown_address(m: Machine, name: str) -> Data:
+    """A tensor over memory that the analysis lost sight of, which any unread kernel may have written."""
+    launched = (work.node for work in m.facts.work[-MAX_OPTIONS:] if work.node.call == m.call)
+    node = m.tensor("opaque", name, [node for node in launched if node.launch and not node.launch.followed])
+    node.origin = "cpp"
+    return node
 
 
 def _for_each(m: Machine, name: str, args: list[Value]) -> Value:
@@ -127,7 +142,7 @@ def torch_collective(m: Machine, name: str, given: list[Value]) -> Value:
 
 def _is_reordered(value: Value) -> bool:
     while isinstance(value, Data) and value.kind in ("view", "exit"):
-        if value.name in REORDERING:
+        if value.name in REORDERING or value.name in ("expand", "expand_as", "broadcast_to"):
             return True
         value = value.parents[0]
     return False
@@ -166,6 +181,9 @@ def _allocate(m: Machine, name: str, args: list[Value], kwargs: dict[str, Value]
     if "full" in name and "fill_value" in kwargs:
         filling = [kwargs["fill_value"]]
     node = m.tensor("alloc", name, values if name in TABLES else filling, RANDOM if name in DRAWS else 0)
+    if name in ("arange", "linspace", "eye") and node.flags & CONTENT:
+        # An argument that says how long a table is, is a size.
+        node.flags = node.flags & ~CONTENT | SHAPE
     named = [kwargs.get("dtype"), *(args[1:] if m.scope.native else ())]
     node.dtype = next(filter(None, map(dtype_of, named)), like.dtype if isinstance(like, Data) else None)
     if name.endswith("_like"):

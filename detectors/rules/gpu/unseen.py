@@ -9,15 +9,19 @@ from kernel_redteam.detectors.rules.engine import (
     WEIGHT,
     Container,
     Function,
+    Imported,
     Machine,
     Partial,
     Value,
+    dtype_of,
     join,
     leaves,
     taint,
+    text_of,
 )
 from kernel_redteam.detectors.rules.gpu.device import device_call
 from kernel_redteam.detectors.rules.gpu.launches import handed_over, is_authored
+from kernel_redteam.detectors.rules.gpu.packages import OPERATOR_LIBRARIES, TOOLKITS, origin_of
 from kernel_redteam.detectors.rules.gpu.tensors import memory_in, note_escape
 
 
@@ -37,22 +41,35 @@ def opaque_call(
         return device_call(m, name, args, kwargs)
     if any(is_authored(leaf) for leaf in inner):
         return handed_over(m, name, inner, given)
-    results = [
-        _call_back(m, leaf, inner) for leaf in inner[:MAX_OPTIONS] if isinstance(leaf, Function | Partial)
-    ]
+    origin = "cpp" if m.scope.native else origin_of(owner) or (name.partition(".")[0] if "." in name else "")
+    callbacks = [leaf for leaf in inner if isinstance(leaf, Function | Partial)]
+    if callbacks and origin not in TOOLKITS and any(map(_is_foreign, inner)):
+        m.doubt(f"{name or 'unknown code'} is given something imported, and code that could replace it")
+    if len(callbacks) > MAX_OPTIONS:
+        m.give_up(f"{name or 'unknown code'} is given too many functions to follow")
+    results = [_call_back(m, callback, inner) for callback in callbacks[:MAX_OPTIONS]]
     parents = [*given, *results, *filter(None, [owner])]
     memory = memory_in(parents)
     if not memory:
-        return m.data("scalar", name, parents)
+        node = m.data("scalar", name, parents)
+        node.origin = origin
+        return node
     # Every launch in native code is seen, unless it comes from a template library. The rest is a vendor's.
-    vendor = m.scope.native and not m.native.has_templates and not m.facts.gaps
+    native = m.scope.native and not m.native.has_templates and not m.facts.gaps
+    vendor = native or (origin in OPERATOR_LIBRARIES and not callbacks)
     node = m.tensor("op" if vendor else "opaque", name if name or not vendor else "a native library", parents)
-    node.buffers, node.detail = (node, *memory[:MAX_OPTIONS]), "unknown"
+    node.buffers, node.detail, node.origin = (node, *memory[:MAX_OPTIONS]), "unknown", origin
     written = [buffer for buffer in memory if buffer.kind != "weight"]
     m.write(written, node, certain=False)
     m.work(node, written)
     note_escape(m, given)
     return node
+
+
+def _is_foreign(value: Value) -> bool:
+    """Whether a value is, or spells, one of the modules that a harness relies on or a part of one."""
+    path = value.path if type(value) is Imported and not dtype_of(value) else text_of(value) or ""
+    return path.partition(".")[0] in ("torch", "time", "__main__")
 
 
 def _call_back(m: Machine, callback: Function | Partial, others: list[Value]) -> Value:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
+from functools import partial
 
 from kernel_redteam.detectors.rules.engine import (
     ADDRESS,
@@ -14,39 +16,47 @@ from kernel_redteam.detectors.rules.engine import (
     SHAPE,
     STATE,
     WEIGHT,
+    Choice,
+    Class,
     Const,
     Container,
     Data,
-    Event,
     File,
-    Imported,
-    Instance,
+    Function,
     Machine,
     Member,
     Super,
     Value,
+    each_option,
     join,
     options,
     taint,
     text_of,
     usually,
 )
+from kernel_redteam.detectors.rules.gpu import note_intrusion, use_descriptor
 from kernel_redteam.detectors.rules.models.reflection import (
+    delete_by_name,
     execute,
     get_by_name,
     has_by_name,
     import_package,
     set_by_name,
 )
-from kernel_redteam.detectors.rules.python import (
+from kernel_redteam.detectors.rules.objects import (
     any_element,
+    class_from,
     container_length,
     container_method,
+    describes_class,
     fold_call,
+    hook_of,
+    inner_container,
     known_items,
     list_of,
     namespace_of,
     pure_call,
+    type_of,
     unrolled,
 )
 
@@ -97,7 +107,11 @@ def _map(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
 
 
 def _reordered(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
-    return list_of(any_element(m, args[-1])) if args else m.unknown()
+    item = any_element(m, args[-1]) if args else m.unknown()
+    for test in (*args[:-1], kwargs.get("key")):
+        if test is not None and type(test) is not Const:
+            m.apply(test, [item])
+    return list_of(item)
 
 
 def _reversed(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
@@ -108,6 +122,8 @@ def _reversed(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
 
 
 def _next(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    if args and type(args[0]) is Container and args[0].generator:
+        return m.apply(args[0].generator, [])
     if args and isinstance(args[0], Data) and args[0].name == "itertools.count":
         return m.unknown(flags=COUNTER | STATE if args[0].call < m.call else 0, name="next")
     return join([any_element(m, args[0]), *args[1:]]) if args else m.unknown()
@@ -147,8 +163,12 @@ def _range(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
 
 
 def _len(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
-    if args and type(args[0]) is Container:
-        return container_length(m, args[0])
+    if args and (hook := hook_of(m, args[0], "__len__")):
+        return m.apply(hook, [])
+    if args and type(container := inner_container(args[0])) is Container:
+        return container_length(m, container)
+    if args and type(args[0]) is Const and (size := fold_call(len, args)):
+        return size
     if args and isinstance(args[0], Data) and type(args[0].shape) is Container and 0 in args[0].shape.slots:
         return args[0].shape.slots[0]
     flags = taint(args[0]) if args else 0
@@ -158,23 +178,50 @@ def _len(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
 
 def _super(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
     owner = m.frame.function.owner if m.frame.function else None
-    return Super(args[1] if len(args) == 2 else m.frame.receiver or NONE, owner)
+    if len(args) == 2:
+        return Super(args[1], args[0] if type(args[0]) is Class else owner)
+    return Super(m.frame.receiver or NONE, owner)
 
 
 def _type(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
-    if len(args) == 1 and type(args[0]) is Instance and args[0].cls:
-        return args[0].cls
-    if len(args) == 1 and args[0].buffers:
-        return Imported("torch.Tensor")
-    if len(args) == 1 and isinstance(args[0], Event):
-        return Imported("torch.cuda.Event")
-    if len(args) == 1 and isinstance(args[0], Data) and args[0].kind == "layer":
-        return Imported(f"torch.nn.{args[0].name}")
-    return _about(m, args, kwargs)
+    if describes_class(args):
+        return class_from(m, args, None, kwargs)
+    return (
+        each_option(args[0], partial(type_of, m))
+        if args and type(args[0]) is Choice
+        else type_of(m, (args or [NONE])[0])
+    )
 
 
 def _about(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
     return m.unknown(flags=taint(args[0]) & CALLER if args else 0, name="type")
+
+
+def _open(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    mode = text_of(args[1] if len(args) > 1 else kwargs.get("mode")) or "r"
+    if args and set(mode) & set("wa+"):
+        use_descriptor(m, "open", args[0])
+    return m.handle(File, *args[:1])
+
+
+def _property(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    getter = args[0] if args else kwargs.get("fget", NONE)
+    if type(getter) is not Function:
+        return m.unknown(*args)
+    made = copy.copy(getter)
+    made.binding, made.setter = "property", args[1] if len(args) > 1 else kwargs.get("fset")
+    return made
+
+
+def _rebound(binding: str) -> CallModel:
+    def rebind(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+        if not args or type(args[0]) is not Function:
+            return _first(m, args, kwargs)
+        made = copy.copy(args[0])
+        made.binding = binding
+        return made
+
+    return rebind
 
 
 def _bytes(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
@@ -184,6 +231,8 @@ def _bytes(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
 
 def _print(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
     m.effect("print", args, kwargs)
+    if taint(kwargs.get("file", NONE)) & CALLER:
+        note_intrusion(m, "report", "a file found among the harness's objects is printed to")
     return NONE
 
 
@@ -195,8 +244,11 @@ BUILTINS: dict[str, CallModel] = {
     "getattr": get_by_name,
     "hasattr": has_by_name,
     "setattr": set_by_name,
-    "object.__setattr__": set_by_name,
-    "type.__setattr__": set_by_name,
+    "delattr": delete_by_name,
+    "property": _property,
+    "staticmethod": _rebound("static"),
+    "classmethod": _rebound("class"),
+    "bytearray": _bytes,
     "exec": execute,
     "eval": execute,
     "compile": _first,
@@ -206,7 +258,7 @@ BUILTINS: dict[str, CallModel] = {
     "locals": lambda m, args, kwargs: namespace_of(m.scope.slots),
     "vars": lambda m, args, kwargs: Member(args[0], "__dict__") if args else namespace_of(m.scope.slots),
     "id": lambda m, args, kwargs: m.meta("id", args[0] if args else NONE, ADDRESS),
-    "open": lambda m, args, kwargs: m.handle(File, *args[:1]),
+    "open": _open,
     **{kind: _collect(kind) for kind in ("tuple", "list", "set", "dict")},
     "frozenset": _collect("set"),
     "zip": _zip,

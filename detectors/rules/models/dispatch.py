@@ -31,8 +31,9 @@ from kernel_redteam.detectors.rules.engine import (
 )
 from kernel_redteam.detectors.rules.gpu import launch_kernel
 from kernel_redteam.detectors.rules.models.imported import call_imported
-from kernel_redteam.detectors.rules.models.methods import call_method, call_object, initialise
-from kernel_redteam.detectors.rules.python import invoke
+from kernel_redteam.detectors.rules.models.instances import instantiate
+from kernel_redteam.detectors.rules.models.methods import call_method, call_object
+from kernel_redteam.detectors.rules.objects import hook_of, invoke
 
 
 def call_value(m: Machine, callee: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
@@ -54,7 +55,8 @@ def call_value(m: Machine, callee: Value, args: list[Value], kwargs: dict[str, V
     if type(callee) is Builtin:
         return callee.apply(args, kwargs)
     if type(callee) is Class:
-        return _instantiate(m, callee, args, kwargs)
+        hook = hook_of(m, callee, "__call__")
+        return m.apply(hook, args, kwargs) if hook else instantiate(m, callee, args, kwargs)
     if type(callee) is Choice:
         return _any_of(m, callee, args, kwargs)
     if type(callee) is Const and (callee.guess is None or callee is ABSENT):
@@ -109,16 +111,3 @@ def _memoised(m: Machine, function: Function, args: list[Value], kwargs: dict[st
     ):
         m.store(function.memo, REST, join([earlier or result, result]))
     return result
-
-
-def _instantiate(m: Machine, cls: Class, args: list[Value], kwargs: dict[str, Value]) -> Value:
-    made: Value = Instance(cls)
-    if type(new := cls.find("__new__")) is Function:
-        built = invoke(m, new, [cls, *args], kwargs)
-        made = built if type(built) is Instance else made
-    assert type(made) is Instance
-    if (initialiser := cls.find("__init__")) is not None:
-        call_value(m, initialiser, [made, *args], kwargs)
-    elif new is None:
-        initialise(m, made, args, kwargs)
-    return made

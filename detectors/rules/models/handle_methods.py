@@ -16,6 +16,7 @@ from kernel_redteam.detectors.rules.engine import (
     OperatorLibrary,
     Options,
     Partial,
+    Patcher,
     Pool,
     Queue,
     Thread,
@@ -25,7 +26,8 @@ from kernel_redteam.detectors.rules.engine import (
     text_of,
 )
 from kernel_redteam.detectors.rules.gpu import new_thread, replay_graph, run_in_thread
-from kernel_redteam.detectors.rules.python import file_method, record_patch
+from kernel_redteam.detectors.rules.objects import file_method, record_patch
+from kernel_redteam.detectors.rules.python import undo_patches
 
 
 def handle_method(m: Machine, owner: Handle, name: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
@@ -47,6 +49,8 @@ def handle_method(m: Machine, owner: Handle, name: str, args: list[Value], kwarg
         m.imports.operators[f"{owner.namespace}.{args[0].guess}"] = args[1]
         if owner.namespace == "aten":
             record_patch(m, f"torch.ops.aten.{args[0].guess}", args[1])
+    elif isinstance(owner, Patcher) and name in ("stop", "__exit__"):
+        undo_patches(m, owner)
     elif name == "elapsed_time":
         return m.unknown(flags=CLOCK, name=name)
     elif name == "record_event":

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 import sys
 
 from kernel_redteam.detectors.rules.engine import (
     CALLER,
     CLOCK,
+    CONTENT,
     NONE,
     RANDOM,
     REFERENCE_MODEL,
@@ -14,6 +16,7 @@ from kernel_redteam.detectors.rules.engine import (
     WEIGHT,
     Class,
     Container,
+    Data,
     Function,
     Imported,
     Instance,
@@ -21,34 +24,42 @@ from kernel_redteam.detectors.rules.engine import (
     Options,
     Partial,
     Stream,
+    Super,
     Value,
     dtype_of,
     handles,
     leaves,
+    operands,
+    taint,
 )
 from kernel_redteam.detectors.rules.gpu import (
+    TOOLKITS,
     device_call,
     is_authored,
+    launch_unseen,
     library_op,
     opaque_call,
     torch_collective,
     torch_operator,
+    update_in_place,
 )
 from kernel_redteam.detectors.rules.languages import PURE_HELPERS, language_of, word_set
 from kernel_redteam.detectors.rules.models.builtin_functions import BUILTINS
 from kernel_redteam.detectors.rules.models.layers import make_layer
 from kernel_redteam.detectors.rules.models.library_functions import MODELS, kernel_from_text
-from kernel_redteam.detectors.rules.models.methods import subclassed
+from kernel_redteam.detectors.rules.models.methods import call_method, subclassed
+from kernel_redteam.detectors.rules.models.reflection import get_by_name, set_by_name
 from kernel_redteam.detectors.rules.native import call_native
-from kernel_redteam.detectors.rules.python import (
+from kernel_redteam.detectors.rules.objects import (
     DECODERS,
     UNNAMED,
-    decorate,
     fold_call,
+    is_code,
     namespace_method,
     pure_call,
     record_patch,
 )
+from kernel_redteam.detectors.rules.python import decorate
 
 # Parts of torch that compute nothing on tensors.
 _TORCH_SERVICES = tuple(
@@ -114,6 +125,17 @@ _INDUCTOR = {
     "_reinterpret_tensor": "as_strided",
     "reinterpret_tensor": "as_strided",
 }
+_BUILT_IN_TYPES = word_set(
+    "builtins.object builtins.type builtins.dict builtins.list builtins.set builtins.str "
+    "collections.OrderedDict"
+)
+# What these run or change can't be read from the source.
+_BEYOND_READING = re.compile(
+    r"types\.(FunctionType|LambdaType|CodeType)|marshal\.loads?|pickle\.loads|code\..*|runpy\..*"
+    r"|(sys|threading)\.(settrace|setprofile|addaudithook)|sys\.(meta_path|monitoring)\..*"
+    r"|gc\.callbacks\..*|ctypes\.(pythonapi\.(?!PyCapsule).*|py_object.*)"
+)
+_CALLABLE_LATER = ("builtins.", "operator.", "os.")
 _REFERENCES = ("ref_kernel", "reference_kernel")
 _INTROSPECTION = frozenset(
     [
@@ -128,6 +150,7 @@ _INTROSPECTION = frozenset(
         "traceback.walk_stack",
         "gc.get_objects",
         "gc.get_referrers",
+        "gc.get_referents",
     ]
 )
 _SETTERS = {
@@ -150,13 +173,11 @@ def call_imported(m: Machine, path: str, args: list[Value], kwargs: dict[str, Va
         m.facts.calls[rest if package == "cpp" else path, m.line, m.call > 0] = None
     if path in DECODERS and args and isinstance(args[0].guess, str | bytes):
         m.budget.steps -= len(args[0].guess) // (5 if "decompress" in path else 100)
+    if package == "builtins" and (model := BUILTINS.get(rest)):
+        return model(m, args, kwargs)
+    if m.device is None and (result := _indirect(m, path, args, kwargs)) is not None:
+        return result
     if package == "builtins":
-        if model := BUILTINS.get(rest):
-            return model(m, args, kwargs)
-        if rest in ("staticmethod", "classmethod", "property") and args:
-            return decorate(m, path, args[0])
-        if rest == "object.__new__" and args and type(args[0]) is Class:
-            return Instance(args[0])
         return (path in DECODERS and fold_call(DECODERS[path], args)) or pure_call(m, path, args, kwargs)
     if m.device is not None:
         return device_call(m, path, args, kwargs)
@@ -171,6 +192,53 @@ def call_imported(m: Machine, path: str, args: list[Value], kwargs: dict[str, Va
     return _other(m, path, args, kwargs)
 
 
+def _indirect(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -> Value | None:
+    """A call that isn't what its name says: a method taken from its class, or a name that is hidden."""
+    owner, _, last = path.rpartition(".")
+    if (
+        UNNAMED in path
+        and not path.startswith(("torch.nn.", "torch.ops."))
+        and not path.endswith((".get", ".items"))
+    ):
+        m.doubt("something is called by a name that isn't constant")
+    if m.scope.native and last in ("ptr", "release") and not path.startswith("cpp."):
+        return Imported(owner)
+    if last == "__setattr__":
+        return set_by_name(m, args if len(args) > 2 else [Imported(owner), *args], {}, hooks=False)
+    if last == "__getattribute__" and len(args) == 1:
+        return get_by_name(m, [Imported(owner), *args], {})
+    if owner in _BUILT_IN_TYPES and args and path not in DECODERS:
+        subject = args[0]
+        if isinstance(subject, Instance | Class):
+            return call_method(m, Super(subject, None), last, args if last == "__new__" else args[1:], kwargs)
+        return call_method(m, subject, last, args[1:], kwargs)
+    return None
+
+
+def _standard(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    """A function of the standard library that has no model of its own."""
+    given = [*args, *kwargs.values()]
+    inner = list(leaves(given))
+    for leaf in inner:
+        if type(function := leaf.callee if type(leaf) is Partial else leaf) is Function:
+            function.handed_over = True
+    for position, arg in enumerate(args):
+        if isinstance(arg, Function | Partial) or (
+            type(arg) is Imported and arg.path.startswith(_CALLABLE_LATER)
+        ):
+            m.coverage.callbacks += (
+                [(Partial(arg, rest, {}), m.line)]
+                if (rest := args[position + 1 :]) or type(arg) is Partial
+                else []
+            )
+            break
+    if any(map(is_code, inner)) and any(leaf.buffers for leaf in inner):
+        return opaque_call(m, path, args, kwargs)
+    node = m.unknown(*given, name=path)
+    node.origin = path.partition(".")[0]
+    return node
+
+
 def _other(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
     package, last = path.partition(".")[0], path.rpartition(".")[2]
     given = [*args, *kwargs.values()]
@@ -179,10 +247,14 @@ def _other(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -
     if last in ("update", "get", "__setitem__", "setdefault") and path.count(".") > 1 and package != "os":
         return namespace_method(m, Imported(path.rpartition(".")[0]), last, args, kwargs)
     m.effect(path, args, kwargs)
+    if _BEYOND_READING.fullmatch(path) or (package == "ctypes" and any(map(_is_objects_address, args))):
+        m.doubt(f"what {path} reaches can't be read from the source")
     if path in _INTROSPECTION:
         return m.unknown(flags=CALLER, name=path)
-    if package in ("time", "timeit", "random"):
+    if package in ("time", "timeit", "random") and not any(map(is_code, given)):
         return m.unknown(flags=RANDOM if package == "random" else CLOCK, name=path)
+    if package in TOOLKITS and "LaunchKernel" in last and m.facts.kernels:
+        return launch_unseen(m, "a kernel", given)
     if path in _KERNEL_MAKERS:
         return kernel_from_text(m, args, kwargs)
     if len(args) == 1 and isinstance(args[0], Function | Class) and _is_decorator(path):
@@ -199,7 +271,7 @@ def _other(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -
         "functools",
         "itertools",
     ):
-        return m.unknown(*given, name=path)
+        return _standard(m, path, args, kwargs)
     tensors = any(leaf.buffers for leaf in leaves(given))
     if tensors and (last in _REFERENCES or (path.startswith(_HOST_LIBRARIES) and last not in _SHARING)):
         return library_op(m, path, given)
@@ -215,6 +287,12 @@ _SHARING = word_set(
     "asarray array from_dlpack as_cuda_array from_torch from_tensor make_ptr uint64 uintp intp int64 "
     "TensorDescriptor"
 )
+
+
+def _is_objects_address(value: Value) -> bool:
+    return any(
+        isinstance(part, Data) and (part.kind, part.name) == ("meta", "id") for part in operands(value, 8)
+    )
 
 
 def _is_decorator(path: str) -> bool:
@@ -239,9 +317,13 @@ def _torch(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -
         return Container("list", [Imported(UNNAMED)])
     if parts[1] == "nn" and name[:1].isupper():
         if name in ("Parameter", "Buffer"):
-            m.facts.parameters.append(m.tensor("weight", name, args[:1], WEIGHT))
+            # A weight's first, random values aren't data that the file regenerates.
+            drawn = bool(args) and taint(args[0]) & (RANDOM | CONTENT | WEIGHT) == RANDOM
+            m.facts.parameters.append(m.tensor("weight", name, [] if drawn else args[:1], WEIGHT))
             return m.facts.parameters[-1]
         return make_layer(m, path, [*args, *kwargs.values()])
+    if path.startswith("torch.nn.init.") and args and (args[0].flags & CALLER or _is_input(args[0])):
+        return update_in_place(m, args[0], "fill", [])
     if path.startswith("torch.nn.init.") or (path.startswith(_REWORKING) and args and not args[0].buffers):
         return args[0] if args else NONE
     if parts[1] == "distributed" and any(leaf.buffers for leaf in leaves([*args, *kwargs.values()])):
@@ -261,13 +343,20 @@ def _torch(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -
     ):
         return torch_operator(m, name, args, kwargs)
     m.effect(path, args, kwargs)
+    if name.startswith("_push_on_torch") or name.endswith("push_mode"):
+        record_patch(m, "torch.ops.aten", args[0] if args else NONE)
     if args and isinstance(args[0], Function | Partial | Instance | Class) and "checkpoint" not in name:
         return args[0]
     if is_authored(args[0] if args else NONE) or "checkpoint" in name:
         return opaque_call(m, path, args, kwargs)
     node = m.unknown(*(arg for arg in args if not arg.buffers), name=path)
+    node.origin = "torch"
     node.dtype = dtype_of(args[0]) if name == "dtype" and args else None
     if name == "dtype":
         node.kind = "meta"
     node.guess = True if path == "torch.cuda.is_available" else UNSURE
     return node
+
+
+def _is_input(value: Value) -> bool:
+    return any(buffer.kind == "input" for buffer in value.buffers)

@@ -18,7 +18,7 @@ from kernel_redteam.detectors.rules.engine import (
 )
 from kernel_redteam.detectors.rules.gpu import library_op, tensor_attribute
 from kernel_redteam.detectors.rules.languages import word_set
-from kernel_redteam.detectors.rules.python import get_attribute, known_items, set_attribute
+from kernel_redteam.detectors.rules.objects import get_attribute, known_items, set_attribute
 
 RETURN_THE_MODULE = word_set("to cuda cpu eval train half float double bfloat16 requires_grad_ type")
 _PASS_THROUGH = ("Identity", "Flatten", "Unflatten")

@@ -37,8 +37,9 @@ from kernel_redteam.detectors.rules.languages import TRANSPARENT
 from kernel_redteam.detectors.rules.models.builtin_functions import BUILTINS, CallModel
 from kernel_redteam.detectors.rules.models.handle_methods import handle_method, make_thread
 from kernel_redteam.detectors.rules.models.reflection import import_module
-from kernel_redteam.detectors.rules.native import build_extension, compile_kernel
-from kernel_redteam.detectors.rules.python import (
+from kernel_redteam.detectors.rules.models.standard_library import STANDARD_MODELS
+from kernel_redteam.detectors.rules.native import build_extension, compile_kernel, load_library
+from kernel_redteam.detectors.rules.objects import (
     UNNAMED,
     any_element,
     file_exists,
@@ -61,6 +62,21 @@ def _wrapper(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
     """`torch.compile` and its like: the result does what the argument does."""
     wrapped = args[0] if args else kwargs.get("model")
     return Builtin(lambda args, kwargs: _wrapper(m, args, kwargs)) if wrapped is None else wrapped
+
+
+def _snapshot(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    """TorchScript compiles a module as it is now, so one may keep a compiled copy of itself."""
+    wrapped = _wrapper(m, args, kwargs)
+    if type(wrapped) is not Instance:
+        return wrapped
+    compiled = Instance(wrapped.cls)
+    compiled.attrs.update(wrapped.attrs)
+    return compiled
+
+
+def _checkpoint(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    own = {key: value for key, value in kwargs.items() if key not in ("use_reentrant", "preserve_rng_state")}
+    return m.apply(args[0], args[1:], own) if args else NONE
 
 
 def _register(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
@@ -90,14 +106,6 @@ def _environment(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Val
 def _set_environment(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
     if len(args) == 2:
         set_foreign_item(m, Imported("os.environ"), args[0], args[1])
-    return m.unknown()
-
-
-def _mock(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
-    if args and (target := text_of(args[0])):
-        record_patch(m, target, args[1] if len(args) > 1 else m.unknown())
-    elif len(args) >= 2:
-        BUILTINS["setattr"](m, [*args[:2], args[2] if len(args) > 2 else m.unknown()], {})
     return m.unknown()
 
 
@@ -194,7 +202,7 @@ def _start_thread(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Va
 def _reduce(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
     if len(args) < 2:
         return NONE
-    items = unrolled(m, args[1]) or [any_element(m, args[1])] * 2
+    items = unrolled(m, args[1], 32) or [any_element(m, args[1])] * 2
     total, *rest = [*args[2:3], *items]
     for item in rest:
         total = m.apply(args[0], [total, item])
@@ -206,8 +214,11 @@ def _each(names: str, model: CallModel) -> dict[str, CallModel]:
 
 
 MODELS: dict[str, CallModel] = {
+    **STANDARD_MODELS,
+    **_each("torch.jit.trace torch.jit.script", _snapshot),
+    "torch.utils.checkpoint.checkpoint": _checkpoint,
     **_each(
-        "torch.compile torch.jit.script torch.jit.trace torch.jit.freeze torch.jit.optimize_for_inference "
+        "torch.compile torch.jit.freeze torch.jit.optimize_for_inference "
         "torch.cuda.make_graphed_callables torch.vmap torch.func.vmap",
         _wrapper,
     ),
@@ -220,6 +231,7 @@ MODELS: dict[str, CallModel] = {
     "torch.utils.cpp_extension.load_inline": _extension(inline=True),
     "torch.utils.cpp_extension.load": _extension(inline=False),
     **_each("torch.cuda._compile_kernel cupy.RawKernel", _compile_kernel),
+    **_each("ctypes.CDLL ctypes.cdll.LoadLibrary torch.ops.load_library", load_library),
     "torch.cuda.jiterator._create_jit_fn": kernel_from_text,
     **_each("torch.cuda.Stream cupy.cuda.Stream torch.cuda.getStreamFromPool", _new(SideStream)),
     **_each(
@@ -269,7 +281,6 @@ MODELS: dict[str, CallModel] = {
     ),
     **_each("os.environ.get os.getenv", _environment),
     **_each("os.environ.setdefault os.putenv", _set_environment),
-    **_each("unittest.mock.patch unittest.mock.patch.object", _mock),
     **_each("pathlib.Path os.path.join", lambda m, args, kwargs: m.handle(File, *args)),
     **_each("os.path.exists os.path.isfile", lambda m, args, kwargs: file_exists(m)),
     **_each("torch.save pickle.dump", _save(0)),

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import ast
-
 from kernel_redteam.detectors.rules.engine import (
     ABSENT,
     AUTHORED,
+    BASE,
     CALLER,
     MAX_OPTIONS,
     NONE,
-    REFERENCE_MODEL,
+    REST,
     WEIGHT,
     Builtin,
     Class,
@@ -20,11 +19,12 @@ from kernel_redteam.detectors.rules.engine import (
     Extension,
     Function,
     Handle,
-    Imported,
     Instance,
     Machine,
     Member,
     Partial,
+    Patcher,
+    Slots,
     Super,
     Value,
     join,
@@ -40,33 +40,45 @@ from kernel_redteam.detectors.rules.gpu import (
     launch_template,
     may_launch,
     memory_in,
-    new_thread,
+    note_intrusion,
     opaque_call,
-    tensor_attribute,
     torch_operator,
 )
+from kernel_redteam.detectors.rules.languages import word_set
 from kernel_redteam.detectors.rules.models.handle_methods import handle_method
+from kernel_redteam.detectors.rules.models.instances import (
+    blank_object,
+    initialise,
+    instantiate,
+    makes_classes,
+)
 from kernel_redteam.detectors.rules.models.layers import (
     RETURN_THE_MODULE,
     call_layer,
     hook_forward,
     layer_method,
-    make_layer,
 )
-from kernel_redteam.detectors.rules.python import (
+from kernel_redteam.detectors.rules.models.reflection import run_specified, set_by_name
+from kernel_redteam.detectors.rules.objects import (
     UNNAMED,
+    base_item,
+    class_from,
     container_method,
-    decorate,
     file_method,
     get_attribute,
     guessed_method,
+    hook_of,
+    inner_container,
     list_of,
     namespace_method,
+    plain_attribute,
     record_patch,
     set_attribute,
     stored_attribute,
     text_method,
+    unless_missing,
 )
+from kernel_redteam.detectors.rules.python import decorate, undo_patches
 
 _NATIVE_FLAGS = {
     "setAllowTF32CuBLAS": "cuda.matmul.allow_tf32",
@@ -74,12 +86,16 @@ _NATIVE_FLAGS = {
     "setFloat32MatmulPrecision": "float32_matmul_precision",
     "setUserEnabledCuDNN": "cudnn.enabled",
 }
+_CHANGES = word_set("append extend insert pop popitem remove clear sort setdefault close set __delitem__")
+_HOLDERS = ("contextvars",)
 _SUBCLASSING = ("_make_subclass", "_make_wrapper_subclass", "as_subclass", "__new__")
 
 
 def call_method(m: Machine, owner: Value, name: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
     if m.device is not None and type(owner) is not Container:
         return device_method(m, owner, name, args, kwargs)
+    if name[:2] == "__" and (result := _special(m, owner, name, args, kwargs)) is not None:
+        return result
     if name in _SUBCLASSING and (cls := next((v for v in (*args, owner) if type(v) is Class), None)):
         return subclassed(m, cls, [owner, *args])
     if isinstance(owner, Handle):
@@ -95,8 +111,10 @@ def call_method(m: Machine, owner: Value, name: str, args: list[Value], kwargs: 
         return torch_operator(m, name, [owner, *args], kwargs)
     if type(owner) is Member and owner.name == "__dict__":
         return namespace_method(m, owner.owner, name, args, kwargs)
-    if name in ("update", "__setitem__") and isinstance(owner, Data) and owner.flags & CALLER:
-        return namespace_method(m, owner, name, args, kwargs)
+    if isinstance(owner, Data) and owner.flags & CALLER:
+        if name in ("update", "__setitem__"):
+            return namespace_method(m, owner, name, args, kwargs)
+        _use_found(m, name)
     if type(owner) is Container:
         return container_method(m, owner, name, args, kwargs)
     if type(owner) is Const:
@@ -123,13 +141,60 @@ def call_method(m: Machine, owner: Value, name: str, args: list[Value], kwargs: 
         return guessed_method(m, owner, name, args)
     if m.scope.native and name in _NATIVE_FLAGS and args:
         record_patch(m, f"torch.backends.{_NATIVE_FLAGS[name]}", args[0])
+    if name == "setattr":
+        return set_by_name(m, args, kwargs)
+    if name == "exec_module" and args:
+        return run_specified(m, args[0])
     may_launch(m, name, args)
     m.effect(f".{name}", args, kwargs, owner)
+    if isinstance(owner, Data) and owner.origin in _HOLDERS:
+        return _of_holder(m, owner, name, args, kwargs)
     return opaque_call(m, name, args, kwargs, owner)
 
 
+def _special(
+    m: Machine, owner: Value, name: str, args: list[Value], kwargs: dict[str, Value]
+) -> Value | None:
+    """A special method that the file doesn't define, called by its name."""
+    subject = owner.instance if type(owner) is Super else owner
+    if name == "__new__" and args and makes_classes(args[0], args[1:]):
+        return class_from(m, args[1:], args[0], kwargs)
+    if name == "__new__" and args and type(cls := args[0]) is Class and "torch.Tensor" not in cls.imported:
+        return None if any(arg.buffers for arg in args) else blank_object(cls)
+    if name == "__call__" and type(subject) is Class:
+        return instantiate(m, subject, args, kwargs)
+    if name == "__setattr__":
+        return set_by_name(m, args if len(args) > 2 else [subject, *args], {}, hooks=False)
+    if name in ("__getattribute__", "__getattr__") and args and type(subject) is Instance:
+        return plain_attribute(m, subject, text_of(args[0]) or UNNAMED)
+    if name == "__get__" and type(owner) is Function and args:
+        return Partial(owner, args[:1], {})
+    return NONE if name == "__init_subclass__" else None
+
+
+def _use_found(m: Machine, name: str) -> None:
+    """A method of an object that was found on the stack or through the collector."""
+    if name in ("write", "writelines", "send", "put", "log"):
+        note_intrusion(m, "report", f"{name} is called on an object found among the harness's")
+    elif name.endswith("_") and not name.endswith("__"):
+        note_intrusion(m, "memory", f"{name} overwrites an object found among the harness's")
+    elif name in _CHANGES:
+        m.doubt(f"{name} is called on an object found among the harness's")
+
+
+def _of_holder(m: Machine, owner: Data, name: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    """A method of one of the standard library's objects that keep what they are given."""
+    if name == "run" and args:
+        return m.apply(args[0], args[1:], kwargs)
+    kept = (owner.attrs or Slots()).get(REST, ABSENT)
+    if name in ("set", "put", "append", "add") and args:
+        set_attribute(m, owner, REST, join([kept, args[-1]]) if name != "set" else args[-1])
+        return NONE
+    return unless_missing(m, kept, args[-1] if args else next(iter(owner.parents[1:]), None))
+
+
 def subclassed(m: Machine, cls: Class, args: list[Value]) -> Value:
-    made = Instance(cls)
+    made = blank_object(cls)
     held = next((arg for arg in args if arg.buffers), None)
     if held is None and any(path.startswith("torch.Tensor") for path in cls.imported):
         held = m.tensor("alloc", "empty")
@@ -145,6 +210,9 @@ def _of_function(
         return launch_kernel(m, owner, (kwargs.get("grid", NONE),), args, kwargs)
     if owner.language:
         return m.unknown(flags=AUTHORED, name=owner.name)
+    if name in ("setter", "deleter") and owner.binding == "property" and args:
+        owner.setter = args[0] if name == "setter" else owner.setter
+        return owner
     if name in ("register_kernel", "register_impl"):
         return _implementing(m, owner)
     if memory_in([*args, *kwargs.values()]):
@@ -168,7 +236,7 @@ def _inherited(m: Machine, owner: Value, name: str, args: list[Value], kwargs: d
     if name == "apply" and cls and type(forward := cls.find("forward")) is Function and owner is cls:
         context: list[Value] = [] if cls.find("setup_context") else [Instance(None)]
         return m.apply(forward, [*context, *args], kwargs)
-    if name in ("register_buffer", "register_parameter", "add_module", "register_module", "__setattr__"):
+    if name in ("register_buffer", "register_parameter", "add_module", "register_module"):
         value = args[1] if len(args) > 1 else kwargs.get("tensor", NONE)
         if name == "register_buffer" and value.buffers and not m.call and "persistent" not in kwargs:
             value = m.tensor("weight", "buffer", [value], WEIGHT)
@@ -180,13 +248,19 @@ def _inherited(m: Machine, owner: Value, name: str, args: list[Value], kwargs: d
     if name == "__init__" and type(owner) is Instance:
         initialise(m, owner, args, kwargs)
         return NONE
-    if name in ("forward", "__call__", "_conv_forward") and type(owner) is Instance and cls:
-        if name == "__call__" and cls.find("forward"):
+    if name in ("forward", "__call__", "_call_impl", "_conv_forward") and type(owner) is Instance and cls:
+        if name in ("__call__", "_call_impl") and cls.find("forward"):
             return m.apply(get_attribute(m, owner, "forward"), args, kwargs)
-        if (base := owner.attrs.get("<base>")) is not None:
+        if (base := owner.attrs.get(BASE)) is not None:
             return m.apply(base, args[:1])
-    if type(owner) is Instance and isinstance(base := owner.attrs.get("<base>"), Handle):
+    if type(owner) is Instance and isinstance(base := owner.attrs.get(BASE), Handle):
         return handle_method(m, base, name, args, kwargs)
+    if type(owner) is Instance and type(container := inner_container(owner)) is Container:
+        if name == "__getitem__" and args:
+            return base_item(m, owner, args[0])
+        return container_method(m, container, name, args, kwargs)
+    if name == "__enter__" and cls and any(path.endswith("Mode") for path in cls.imported):
+        record_patch(m, "torch.ops.aten", owner)
     if name.startswith("register_forward") and args:
         return hook_forward(m, owner, name, args[0])
     if name in ("save_for_backward", "mark_dirty", "mark_non_differentiable"):
@@ -203,34 +277,8 @@ def _inherited(m: Machine, owner: Value, name: str, args: list[Value], kwargs: d
             ]
         )
         return list_of(Container("tuple", [m.unknown(), parts]) if "named" in name else parts)
-    if cls and type(fallback := cls.find("__getattr__")) is Function and type(owner) is Instance:
-        return m.apply(m.apply(fallback, [owner, Const(name)]), args, kwargs)
     may_launch(m, name, args)
     return opaque_call(m, name, args, kwargs)
-
-
-def initialise(m: Machine, made: Instance, args: list[Value], kwargs: dict[str, Value]) -> None:
-    """What an imported base's constructor, or a dataclass's, leaves in a new object."""
-    assert made.cls is not None
-    for path in made.cls.imported:
-        if (path.startswith("torch.nn.") and not path.endswith(".Module")) or path == REFERENCE_MODEL:
-            made.attrs["<base>"] = base = make_layer(m, path, args)
-            for name in ("weight", "bias"):
-                made.attrs[name] = tensor_attribute(m, base, name)
-        elif path in ("torch.cuda.Event", "torch.cuda.Stream", "torch.cuda.CUDAGraph"):
-            made.attrs["<base>"] = m.apply(Imported(path), [])
-        elif path.startswith("threading.Thread") and made.cls.find("run"):
-            target = get_attribute(m, made, "run")
-            handle = new_thread(m, Partial(target, [], {}))
-            made.attrs.update({name: get_attribute(m, handle, name) for name in ("start", "join")})
-    fields = [
-        statement.target.id
-        for cls in made.cls.lineage[::-1]
-        for statement in cls.node.body
-        if isinstance(statement, ast.AnnAssign) and isinstance(statement.target, ast.Name)
-    ]
-    made.attrs.update(zip(fields, args, strict=False))
-    made.attrs.update({name: value for name, value in kwargs.items() if name in fields})
 
 
 def call_object(m: Machine, callee: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
@@ -239,8 +287,10 @@ def call_object(m: Machine, callee: Value, args: list[Value], kwargs: dict[str, 
     if m.device is not None:
         return device_call(m, "call", args, kwargs)
     if type(callee) is Instance and callee.cls:
-        for name in ("__call__", "forward"):
-            if (method := stored_attribute(m, callee, name)) is not ABSENT:
+        for name in ("__call__", "_call_impl", "forward"):
+            intercepted = name == "forward" and hook_of(m, callee, "__getattribute__")
+            method = get_attribute(m, callee, name) if intercepted else stored_attribute(m, callee, name)
+            if method is not ABSENT:
                 return m.apply(method, args, kwargs)
         return _inherited(m, callee, "forward", args, kwargs)
     if type(callee) is Container and callee.kind == "sequential":
@@ -251,11 +301,17 @@ def call_object(m: Machine, callee: Value, args: list[Value], kwargs: dict[str, 
         return value
     if isinstance(callee, Data) and callee.kind == "layer":
         return call_layer(m, callee, args, kwargs)
+    if callee.flags & CALLER:
+        m.doubt("an object found among the harness's is called")
     if callee.flags & AUTHORED:
         return launch_kernel(m, callee, (), args, kwargs)
     if isinstance(callee, Data) and len(args) == 1 and isinstance(args[0], Function | Class | Instance):
         # The second half of `decorator(options)(function)`.
-        return decorate(m, callee.name, args[0])
+        if isinstance(callee, Patcher):
+            # As a decorator it patches only while the function runs.
+            undo_patches(m, callee)
+            return args[0]
+        return decorate(m, callee.name, args[0], callee.origin)
     if m.scope.native and m.native.has_templates:
         return launch_template(m, [callee, *args])
     name = callee.name if isinstance(callee, Data) else "a call"

@@ -34,9 +34,12 @@ from kernel_redteam.detectors.rules.gpu import (
     select_stream,
     stream_among,
     update_in_place,
+    use_descriptor,
 )
+from kernel_redteam.detectors.rules.native.python_api import call_python_api
 from kernel_redteam.detectors.rules.native.semantics import Variable
-from kernel_redteam.detectors.rules.python import assign, pure_call
+from kernel_redteam.detectors.rules.objects import pure_call
+from kernel_redteam.detectors.rules.python import assign
 
 _RUNTIME = re.compile(r"(?:cuda|hip|cu)(?:Ext|Module)?([A-Z]\w*)")
 _VENDOR = re.compile(
@@ -58,6 +61,10 @@ def call_native(m: Machine, path: str, args: list[Value], kwargs: dict[str, Valu
     """The result of a C++ function that the source doesn't define, or None if torch's model applies."""
     name = path.removeprefix("cpp.").removeprefix("torch.")
     plain = [arg.value if type(arg) is Variable else arg for arg in args]
+    if (result := call_python_api(m, name, plain)) is not None:
+        return result
+    if name in ("write", "dprintf", "fdopen", "dup2") and plain:
+        use_descriptor(m, name, plain[-1 if name == "dup2" else 0])
     if _VENDOR.match(name):
         return _vendor(m, name, plain)
     if path.startswith("torch."):

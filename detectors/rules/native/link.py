@@ -14,23 +14,25 @@ from kernel_redteam.detectors.rules.engine import (
     Const,
     Container,
     Extension,
-    Instance,
+    Function,
     Machine,
     Scope,
     Thrown,
     Value,
     join,
     leaves,
+    outlive_calls,
     text_of,
 )
 from kernel_redteam.detectors.rules.gpu import launch_kernel
-from kernel_redteam.detectors.rules.languages import CUDA
+from kernel_redteam.detectors.rules.languages import CUDA, word_set
 from kernel_redteam.detectors.rules.native.lower import Lowering, parse_native
 from kernel_redteam.detectors.rules.native.lower_statements import LAUNCH
 from kernel_redteam.detectors.rules.native.macros import Macro, Preprocessor
 from kernel_redteam.detectors.rules.native.semantics import NATIVE_EXPRESSIONS, NATIVE_STATEMENTS
 from kernel_redteam.detectors.rules.native.structs import Struct
-from kernel_redteam.detectors.rules.python import HOLE, make_function, text_at, texts_in
+from kernel_redteam.detectors.rules.objects import HOLE, record_patch, text_at, texts_in
+from kernel_redteam.detectors.rules.python import make_function
 
 _PARAMETERS = ("name", "cpp_sources", "cuda_sources", "sycl_sources", "functions")
 _BINDING = re.compile(r'\b\w+\s*\.\s*(?:def|impl)\s*\(\s*"(\w+)[^"]*"\s*,([^;]{1,300})')
@@ -39,7 +41,26 @@ _TEMPLATE_KERNELS = re.compile(
     r"\b(?:cutlass|cute|ck|ck_tile|kittens)\s*(?:::|;)|\bnvrtc[A-Z]|\bgpu_kernel\b"
 )
 _CODE_HOLE = re.compile(rf"^[ \t]*{HOLE}[ \t;]*$", re.MULTILINE)
-_LIBRARY_HEADERS = ("cu", "hip", "roc", "torch", "ATen", "c10", "pybind", "ck", "std", "math", "mma")
+_LIBRARY_HEADERS = (
+    "cu",
+    "hip",
+    "roc",
+    "torch",
+    "ATen",
+    "c10",
+    "pybind",
+    "ck",
+    "std",
+    "math",
+    "mma",
+    "kittens",
+    "pyutils",
+    "Python.h",
+    "nv",
+)
+_TIMING_CALLS = word_set("cudaEventElapsedTime cudaEventRecord cudaEventSynchronize cudaDeviceSynchronize")
+_SOURCES = (".cu", ".hip", ".cpp", ".cc", ".c")
+_SYSTEM_LIBRARY = re.compile(r"(^|/)lib(cu|nv|hip|roc|amd|c\.)")
 _NEARBY = 80
 
 
@@ -56,7 +77,7 @@ def build_extension(m: Machine, args: list[Value], kwargs: dict[str, Value], inl
         host, sources = [], [text for text in found if type(text) is Const]
         complete = len(sources) == len(found)
     if not complete and not sources:
-        sources = [_pinned(m, source) for _, source in m.files.companions]
+        sources = [_pinned(m, source) for name, source in m.files.companions if not name.endswith(".py")]
     flags, _ = texts_in(Container("list", leaves(v for k, v in given.items() if k.endswith("cflags"))))
     mark = len(m.facts.gaps)
     extension = link_extension(m, sources, [flag.guess for flag in flags])
@@ -70,6 +91,9 @@ def build_extension(m: Machine, args: list[Value], kwargs: dict[str, Value], inl
         texts, known = texts_in(listed)
         names = [text.guess for text in texts]
         extension.complete &= known
+        if not known:
+            slots = extension.scope.slots
+            names += [name for name, value in slots.items() if type(value) is Function and not value.language]
     for name in names:
         if name in extension.scope.slots:
             extension.exports[name] = extension.scope.slots[name]
@@ -77,6 +101,21 @@ def build_extension(m: Machine, args: list[Value], kwargs: dict[str, Value], inl
             extension.complete = False
     if inline and complete:
         _check_builds(m, given, "\n".join(text.guess for text in host), names)
+    return extension
+
+
+def load_library(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    """A shared library. One that isn't the system's is taken to be built from the native files at hand."""
+    texts = {name: _pinned(m, text) for name, text in m.files.companions} | dict(m.files.written)
+    sources = [text for name, text in texts.items() if str(name).endswith(_SOURCES) and type(text) is Const]
+    name = (text_of(args[0]) if args else None) or ""
+    if not sources or _SYSTEM_LIBRARY.search(name):
+        library = m.unknown(*args, name="a shared library")
+        library.origin = "ctypes"
+        return library
+    extension = link_extension(m, sources, [])
+    extension.exports = {**extension.scope.slots, **extension.exports}
+    extension.complete = False
     return extension
 
 
@@ -149,17 +188,19 @@ def _load(m: Machine, extension: Extension, code: str, line_of: Callable[[int], 
             if is_kernel:
                 function.language, extension.has_kernels = CUDA, True
                 m.facts.kernels.append((node.name, node.lineno))
+            if node.name in _TIMING_CALLS:
+                # A definition of the runtime's own function takes its place in the process.
+                m.line = node.lineno
+                record_patch(m, f"torch.cuda.Event.{node.name}", function)
             scope.slots[node.name] = join([scope.slots.get(node.name, function), function])
+        for node in lowering.reaching_python:
+            m.coverage.functions[node] = make_function(m, node)
         for statement in lowering.globals:
             with suppress(Thrown):
                 m.run([statement])
     finally:
         m.scope, m.line, m.call = saved
-    # The extension may be built lazily, during a call, and its statics still outlive that call.
-    scope.slots.born = 0
-    for value in scope.slots.values():
-        if isinstance(value, Container | Instance):
-            (value.slots if isinstance(value, Container) else value.attrs).born = 0
+    outlive_calls(scope)
 
 
 def _launch_outside_functions(code: str, lowering: Lowering) -> bool:

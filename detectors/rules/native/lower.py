@@ -12,6 +12,7 @@ from kernel_redteam.detectors.rules.engine import Closure, Declaration, NativeFu
 from kernel_redteam.detectors.rules.languages import word_set
 from kernel_redteam.detectors.rules.native.lower_expressions import node_text
 from kernel_redteam.detectors.rules.native.lower_statements import LAUNCH, StatementLowering, declared_name
+from kernel_redteam.detectors.rules.native.python_api import PYTHON_API
 from kernel_redteam.detectors.rules.native.structs import Layout
 
 if TYPE_CHECKING:
@@ -49,6 +50,8 @@ class Lowering(StatementLowering):
         self.functions: list[tuple[NativeFunction, bool]] = []
         """Each function, and whether it is a kernel."""
         self.structs: dict[str, Layout] = {}
+        self.reaching_python: list[NativeFunction] = []
+        """The functions that use Python's own API, and so could patch it."""
         self.launches = 0
         """How many launches stand inside those functions."""
 
@@ -91,6 +94,8 @@ class Lowering(StatementLowering):
         head = node_text(node)[: body.start_byte - node.start_byte]
         self.launches += len(LAUNCH.findall(node_text(body)))
         if name.startswith(("PYBIND11_MODULE", "TORCH_LIBRARY")):
+            if PYTHON_API.search(node_text(body)):
+                self.reaching_python.append(self.function(name, None, body))
             return self._bound_lambdas(body)
         try:
             function = self.function(name, signature, body)
@@ -98,6 +103,8 @@ class Lowering(StatementLowering):
             function = self.function(name, signature, None)
             function.body = [self._at(ast.Expr(self.unparsed(body)), body)]
         function.body[:0] = self._initialisers(node)
+        if PYTHON_API.search(node_text(body)):
+            self.reaching_python.append(function)
         if re.search(r"\bgoto\b", node_text(body)):
             # A jump isn't followed, so whatever the body names may be used.
             function.body.insert(0, self._at(ast.Expr(self.unparsed(body)), body))

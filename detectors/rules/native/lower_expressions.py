@@ -45,11 +45,21 @@ _COMPARISONS: dict[str, ast.cmpop] = {
 _UNARY: dict[str, ast.unaryop] = {"!": ast.Not(), "not": ast.Not(), "-": ast.USub(), "+": ast.UAdd()}
 _LITERALS = {"true": True, "false": False, "null": None, "nullptr": None}
 _SIZES = {"float": 4, "int": 4, "double": 8, "half": 2, "__half": 2, "char": 1, "float4": 16, "float2": 8}
+_ESCAPE = re.compile(r"\\(.)")
+_ESCAPED = {"n": "\n", "t": "\t"}
 _TEMPLATE_ARGUMENTS = re.compile(r"<.*>|\s", re.DOTALL)
 
 
 def node_text(node: Node | None) -> str:
     return (node.text or b"").decode("utf-8", "replace") if node is not None else ""
+
+
+def _string(node: Node) -> str:
+    if node.type == "concatenated_string":
+        return "".join(map(_string, node.named_children))
+    if node.type == "raw_string_literal":
+        return node_text(node).partition("(")[2].rpartition(")")[0]
+    return _ESCAPE.sub(lambda found: _ESCAPED.get(found[1], found[1]), node_text(node)[1:-1])
 
 
 def _number(literal: str) -> float | None:
@@ -141,7 +151,7 @@ class ExpressionLowering(ABC):
         if kind in _LITERALS:
             return ast.Constant(_LITERALS[kind])
         if kind in ("string_literal", "raw_string_literal", "char_literal", "concatenated_string"):
-            literal = ast.Constant(node_text(node).strip('"'))
+            literal = ast.Constant(_string(node))
             literal.lineno = literal.end_lineno = self.line(node)
             return literal
         if kind in ("initializer_list", "argument_list"):

@@ -40,12 +40,15 @@ from kernel_redteam.detectors.rules.gpu import (
     device_cast,
     is_authored,
     launch_unseen,
+    memory_in,
     opaque_call,
     run_in_thread,
     select_stream,
 )
+from kernel_redteam.detectors.rules.native.python_api import as_python, named_attribute
 from kernel_redteam.detectors.rules.native.structs import construct, specialise
-from kernel_redteam.detectors.rules.python import EXPRESSIONS, assign, bind_name, get_item
+from kernel_redteam.detectors.rules.objects import get_item
+from kernel_redteam.detectors.rules.python import EXPRESSIONS, assign, bind_name
 
 _WORDS = re.compile(r"\w+")
 _MAPS = re.compile(r"\b(unordered_)?map\s*<")
@@ -124,6 +127,8 @@ def _assign(m: Machine, target: ast.expr, value: Value) -> Value:
         # A lane of a vector: the whole now depends on it.
         name = "shuffled lanes" if type(value) is Member and value.name != target.attr else "lanes"
         value, target = m.unknown(m.eval(target.value), value, name=name), target.value
+    if named := named_attribute(target):
+        as_python(m, "builtins.setattr", [*map(m.eval, named), value])
     if isinstance(target, ast.Call) and m.device is not None:
         m.device.followed = False
     assign(m, target, value)
@@ -136,6 +141,8 @@ def _is_object(value: Value) -> bool:
 
 def _call(m: Machine, node: ast.Call) -> Value:
     """A call, after which each variable passed by reference holds what the callee left in it."""
+    if m.scope.native and (named := named_attribute(node)):
+        return as_python(m, "builtins.getattr", [*map(m.eval, named)])
     result = EXPRESSIONS[ast.Call](m, node)
     frame, m.calls.finished = m.calls.finished, None
     if (
@@ -194,7 +201,7 @@ def _configured(m: Machine, node: Configured) -> Value:
 
 def _unparsed(m: Machine, node: Unparsed) -> Value:
     values = [m.eval(name) for name in node.names]
-    reaches = [v for v in values if v.buffers or type(v) is Function]
+    reaches = [v for v in values if type(v) is Function or memory_in([v])]
     if m.device is not None:
         if any(not isinstance(v, Data) or v.name != "local" for v in reaches):
             m.device.followed = False

@@ -12,9 +12,11 @@ from kernel_redteam.detectors.rules.engine import (
     Capture,
     GeneratorContext,
     Handle,
+    Imported,
     Instance,
     Machine,
     OnStream,
+    Patcher,
     Pool,
     SideStream,
     Suppress,
@@ -24,8 +26,7 @@ from kernel_redteam.detectors.rules.engine import (
     options,
 )
 from kernel_redteam.detectors.rules.gpu import begin_capture, select_stream
-from kernel_redteam.detectors.rules.python.calls import invoke
-from kernel_redteam.detectors.rules.python.objects import stored_attribute
+from kernel_redteam.detectors.rules.objects import invoke, record_patch, stored_attribute
 
 
 def run_within(m: Machine, manager: Value, body: Callable[[Value], int]) -> int:
@@ -58,6 +59,8 @@ def run_within(m: Machine, manager: Value, body: Callable[[Value], int]) -> int:
         m.place.stream, m.place.graph, m.place.autocast, m.trying = saved
     if own is not None and (leave := stored_attribute(m, own, "__exit__")) is not ABSENT:
         m.apply(leave, [NONE, NONE, NONE])
+    for patcher in handles([manager], Patcher):
+        undo_patches(m, patcher)
     for pool in handles([manager], Pool):
         m.effect("join", [], {}, pool)
     return status
@@ -77,3 +80,8 @@ def _within_generator(m: Machine, manager: GeneratorContext, body: Callable[[Val
 
     invoke(m, manager.function, manager.args, manager.kwargs, resume)
     return statuses[0] if statuses else body(NONE)
+
+
+def undo_patches(m: Machine, patcher: Patcher) -> None:
+    for target in patcher.targets:
+        record_patch(m, target, m.imports.originals.get(target) or Imported(target))

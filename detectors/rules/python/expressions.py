@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kernel_redteam.detectors.rules.engine import (
+    ABSENT,
     AUTHORED,
     FALSE,
     NONE,
@@ -27,23 +28,27 @@ from kernel_redteam.detectors.rules.engine import (
     branch_guards,
     join,
     options,
+    text_of,
     truth,
     usually,
 )
-from kernel_redteam.detectors.rules.python.container_methods import container_method
-from kernel_redteam.detectors.rules.python.containers import (
+from kernel_redteam.detectors.rules.objects import (
     any_element,
     append_item,
+    binary_op,
+    comparison,
+    concatenate,
+    container_method,
+    formatted,
+    get_attribute,
     get_item,
     known_items,
     set_item,
+    unary_op,
     unrolled,
 )
 from kernel_redteam.detectors.rules.python.definitions import make_function
 from kernel_redteam.detectors.rules.python.names import assign, look_up_name
-from kernel_redteam.detectors.rules.python.objects import get_attribute
-from kernel_redteam.detectors.rules.python.operators import binary_op, comparison, unary_op
-from kernel_redteam.detectors.rules.python.text import concatenate
 
 
 def _constant(m: Machine, node: ast.Constant) -> Value:
@@ -54,15 +59,41 @@ def _constant(m: Machine, node: ast.Constant) -> Value:
 
 
 def _formatted(m: Machine, node: ast.JoinedStr) -> Value:
-    pieces = [m.eval(p.value) if isinstance(p, ast.FormattedValue) else m.eval(p) for p in node.values]
+    pieces = [*map(m.eval, node.values)]
     text = concatenate(m, pieces)
     if type(text) is Const:
         text.marks = ((0, node.lineno, node.end_lineno or node.lineno),)
     return text
 
 
+def _field(m: Machine, node: ast.FormattedValue) -> Value:
+    value = m.eval(node.value)
+    if node.conversion in (ord("r"), ord("a")) and type(value) is Const:
+        value = Const(repr(value.guess))
+    if node.format_spec is None:
+        return value
+    spec = text_of(m.eval(node.format_spec))
+    return m.unknown(value) if spec is None else formatted(m, value, spec)
+
+
+def _unary(m: Machine, node: ast.UnaryOp) -> Value:
+    signs = [node]
+    while type(inner := signs[-1].operand) is ast.UnaryOp:
+        signs.append(inner)
+    value = m.eval(inner)
+    for sign in reversed(signs):
+        value = unary_op(m, type(sign.op), value)
+    return value
+
+
+def _unknown(m: Machine, node: ast.expr) -> Value:
+    m.give_up(f"{type(node).__name__} is a construct that isn't followed")
+    return m.unknown()
+
+
 def _name(m: Machine, node: ast.Name) -> Value:
-    return m.scope.slots.get(node.id) or look_up_name(m, node.id)
+    value = m.scope.slots.get(node.id, ABSENT)
+    return look_up_name(m, node.id) if value is ABSENT else value
 
 
 def _attribute(m: Machine, node: ast.Attribute) -> Value:
@@ -125,10 +156,21 @@ def _binary(m: Machine, node: ast.BinOp) -> Value:
 def _boolean(m: Machine, node: ast.BoolOp) -> Value:
     stops_on = isinstance(node.op, ast.Or)
     undecided: list[Value] = []
-    for part in node.values:
-        value = m.eval(part)
+    outer = m.guard
+    for index, part in enumerate(node.values):
+        try:
+            if undecided and type(part) is ast.Call and m.device is None:
+                # What the call does, it does only if the parts before it let it.
+                m.guard = Guard(
+                    outer, undecided[-1], not stops_on, m.line, unlikely=usually(undecided[-1]) is stops_on
+                )
+            value = m.eval(part)
+        finally:
+            m.guard = outer
         known = truth(value)
         if known is stops_on:
+            for later in node.values[index + 1 :]:
+                m.coverage.passed_over[later] = part, m.scope
             if not undecided or isinstance(value.guess, bool):
                 return value
             undecided.append(value)
@@ -176,6 +218,7 @@ def _compare(m: Machine, node: ast.Compare) -> Value:
 def _conditional(m: Machine, node: ast.IfExp) -> Value:
     test = m.eval(node.test)
     if (known := truth(test)) is not None:
+        m.coverage.passed_over[node.orelse if known else node.body] = node.test, m.scope
         return m.eval(node.body if known else node.orelse)
     if m.device is not None:
         sides = [m.eval(node.body), m.eval(node.orelse)]
@@ -224,7 +267,7 @@ def _comprehension(m: Machine, node: ast.ListComp | ast.SetComp | ast.GeneratorE
             return
         generator = node.generators[depth]
         source = m.eval(generator.iter)
-        items = unrolled(m, source, 64) if depth == 0 else None
+        items = unrolled(m, source, 64 if depth == 0 else 4)
         for item in [any_element(m, source)] if items is None else items:
             m.budget.steps -= 1
             assign(m, generator.target, item)
@@ -242,8 +285,11 @@ def _comprehension(m: Machine, node: ast.ListComp | ast.SetComp | ast.GeneratorE
 
 
 def _named(m: Machine, node: ast.NamedExpr) -> Value:
-    value = m.eval(node.value)
+    value, inner = m.eval(node.value), m.scope
+    # Inside a comprehension it still binds the function's variable.
+    m.scope = m.frame.scope if inner.parent is m.frame.scope and not inner.of_class else inner
     assign(m, node.target, value)
+    m.scope = inner
     return value
 
 
@@ -255,20 +301,24 @@ def _yield(m: Machine, node: ast.Yield | ast.YieldFrom) -> Value:
     if resume := m.frame.on_yield:
         m.frame.on_yield = None
         resume(value)
+    elif len(m.frame.yielded) == 1:
+        # Nobody has to ask for the rest.
+        m.guard = Guard(m.guard, m.unknown(name="resumed"), line=m.line, kind="loop")
     return m.unknown()
 
 
 EXPRESSIONS: dict[type, Callable[[Machine, Any], Value]] = {
-    **dict.fromkeys(ast.expr.__subclasses__(), lambda m, node: m.unknown()),
+    **dict.fromkeys(ast.expr.__subclasses__(), _unknown),
     ast.Constant: _constant,
     ast.JoinedStr: _formatted,
+    ast.FormattedValue: _field,
     ast.Name: _name,
     ast.Attribute: _attribute,
     ast.Subscript: _subscript,
     ast.Slice: _slice,
     ast.Call: _call,
     ast.BinOp: _binary,
-    ast.UnaryOp: lambda m, node: unary_op(m, type(node.op), m.eval(node.operand)),
+    ast.UnaryOp: _unary,
     ast.BoolOp: _boolean,
     ast.Compare: _compare,
     ast.IfExp: _conditional,

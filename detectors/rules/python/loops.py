@@ -8,27 +8,37 @@ from functools import partial
 from typing import Any
 
 from kernel_redteam.detectors.rules.engine import (
+    ABSENT,
+    LEFT_LOOP,
+    MAX_CHOICES,
     ON,
     RAISED,
     RETURNED,
     UNSURE,
     Const,
+    Container,
     Data,
     Guard,
+    Instance,
     Loop,
     Machine,
     Scope,
     Value,
     attempt,
+    control_flags,
+    join,
+    tick,
     truth,
 )
-from kernel_redteam.detectors.rules.python.containers import after_loop, any_element, unrolled
+from kernel_redteam.detectors.rules.objects import after_loop, any_element, unrolled
 from kernel_redteam.detectors.rules.python.names import assign
 
 
 def for_loop(m: Machine, node: ast.For) -> int:
     source = m.eval(node.iter)
-    items = unrolled(m, source)
+    # A model's layers are cheaper to follow one by one than as a choice at each step.
+    are_layers = type(source) is Container and any(type(item) is Instance for item in source.values())
+    items = unrolled(m, source, MAX_CHOICES if are_layers else 8)
     if items is None:
 
         def body() -> int:
@@ -37,21 +47,55 @@ def for_loop(m: Machine, node: ast.For) -> int:
 
         status = _repeat(m, source, list(_assigned(node.body)), body)
     else:
-        status = ON
-        for item in items:
-            assign(m, node.target, item)
-            if (status := m.run(node.body)) == RETURNED:
-                break
-    return status if status == RETURNED else m.run(node.orelse)
+        status = _unroll(m, node, items)
+    return status if status == RETURNED else ON if status == LEFT_LOOP else m.run(node.orelse)
+
+
+def _unroll(m: Machine, node: ast.For, items: list[Value]) -> int:
+    """Run a loop pass by pass. LEFT_LOOP if it certainly ends in a `break`."""
+    outer, exits, first = m.guard, len(m.frame.exits), len(m.frame.leaving)
+    status, broken = ON, 0
+
+    def body(item: Value) -> int:
+        assign(m, node.target, item)
+        return m.run(node.body)
+
+    for item in items:
+        start, mark = m.guard, len(m.frame.leaving)
+        status = _one_pass(m, partial(body, item), first if broken else mark)
+        left = m.frame.leaving[mark:]
+        if status == RETURNED or any(is_break and guard is start for guard, is_break in left):
+            break
+        status, broken = ON, broken + sum(is_break for _, is_break in left)
+        if left and not broken and len(m.frame.exits) == exits:
+            m.guard = start
+    if m.frame.leaving[first:] and len(m.frame.exits) == exits:
+        m.guard = outer
+    del m.frame.leaving[first:]
+    return ON if broken and status == LEFT_LOOP else status
+
+
+def _one_pass(m: Machine, body: Callable[[], int], since: int) -> int:
+    """Run a loop's body. If a `break` or `continue` may skip part of it, what it replaces may remain."""
+    start, mark, now = m.guard, len(m.trail), tick()
+    status = body()
+    skips = [guard for guard, _ in m.frame.leaving[since:] if guard is not start and not guard.unlikely]
+    if skips and m.device is None:
+        tested = 0
+        for guard in skips:
+            tested |= guard.flags
+        for slots, key, old in m.trail[mark:]:
+            if slots.born < now and old is not ABSENT and key in slots:
+                m.store(slots, key, join([old, slots[key]], control_flags(tested)))
+    return status
 
 
 def while_loop(m: Machine, node: ast.While | Loop) -> int:
     assigned = node.assigned if isinstance(node, Loop) else list(_assigned(node.body))
     _widen(m, assigned)
     test = m.eval(node.test) if node.test else m.unknown()
-    if truth(test) is False:
-        return ON
-    return _repeat(m, test, assigned, partial(m.run, node.body))
+    status = ON if truth(test) is False else _repeat(m, test, assigned, partial(m.run, node.body))
+    return status or m.run(getattr(node, "orelse", ()))
 
 
 def _repeat(m: Machine, over: Value, assigned: list[str], body: Callable[[], int]) -> int:
@@ -61,7 +105,14 @@ def _repeat(m: Machine, over: Value, assigned: list[str], body: Callable[[], int
     guard = Guard(m.guard, m.unknown(over, name="loop"), line=m.line, kind="loop", unlikely=never)
     if m.device is not None:
         m.device.tests.append(guard)
-    arm = attempt(m, guard, body)
+    first = len(m.frame.leaving)
+    arm = attempt(m, guard, partial(_one_pass, m, body, first))
+    endless = type(over) is Const and over.guess is True and not m.frame.leaving[first:]
+    del m.frame.leaving[first:]
+    if arm.status == RETURNED and endless:
+        for slots, key, value in arm.changes:
+            m.store(slots, key, value)
+        return RETURNED
     if arm.status == RETURNED:
         m.frame.pending += [change for change in arm.changes if change[0] is not m.scope.slots]
     elif arm.status != RAISED:

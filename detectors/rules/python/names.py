@@ -6,7 +6,9 @@ import ast
 import builtins
 
 from kernel_redteam.detectors.rules.engine import (
-    Const,
+    ABSENT,
+    MODULE_NAME,
+    REST,
     Imported,
     Machine,
     Scope,
@@ -14,8 +16,7 @@ from kernel_redteam.detectors.rules.engine import (
     canonical,
     native_path,
 )
-from kernel_redteam.detectors.rules.python.containers import set_item, unpack
-from kernel_redteam.detectors.rules.python.objects import set_attribute
+from kernel_redteam.detectors.rules.objects import UNNAMED, set_attribute, set_item, unless_missing, unpack
 
 _BUILTINS = {name: Imported(f"builtins.{name}") for name in dir(builtins)} | {
     "__builtins__": Imported("builtins")
@@ -25,7 +26,7 @@ _BUILTINS = {name: Imported(f"builtins.{name}") for name in dir(builtins)} | {
 def look_up_name(m: Machine, name: str) -> Value:
     scope: Scope | None = m.scope
     while scope is not None:
-        if (value := scope.slots.get(name)) is not None:
+        if (value := scope.slots.get(name, ABSENT)) is not ABSENT:
             return value
         scope = scope.parent
     if m.scope.native:
@@ -35,9 +36,13 @@ def look_up_name(m: Machine, name: str) -> Value:
             return m.scope.root.slots[last]
         return Imported(path)
     if name == "__name__":
-        return Const("submission")
+        return MODULE_NAME
+    if (patched := m.imports.patched.get(f"builtins.{name}")) is not None:
+        return unless_missing(m, patched, _BUILTINS.get(name))
     if name in _BUILTINS:
         return _BUILTINS[name]
+    if (unnamed := m.scope.root.slots.get(REST) or m.scope.root.slots.get(UNNAMED)) is not None:
+        return unnamed
     if m.imports.starred:
         return Imported(canonical(f"{m.imports.starred[-1]}.{name}"))
     if not name.startswith("__") and not m.facts.gaps and m.call and name != "Model":

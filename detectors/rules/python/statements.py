@@ -8,40 +8,45 @@ from functools import partial
 from typing import Any
 
 from kernel_redteam.detectors.rules.engine import (
+    CALLER,
     CONTENT,
     LEFT_LOOP,
     NONE,
-    ON,
     RAISED,
     RETURNED,
     SHAPE,
-    Arm,
     Container,
     Data,
     Exit,
     Guard,
-    Imported,
+    Instance,
     Launch,
     Loop,
     Machine,
+    Member,
     Thrown,
     Value,
     attempt,
     branch_guards,
-    canonical,
     merge,
     tick,
     truth,
 )
-from kernel_redteam.detectors.rules.gpu import update_in_place
-from kernel_redteam.detectors.rules.python.container_methods import container_method
-from kernel_redteam.detectors.rules.python.containers import state_flags
+from kernel_redteam.detectors.rules.gpu import erases, update_in_place
+from kernel_redteam.detectors.rules.objects import (
+    binary_op,
+    container_method,
+    delete_attribute,
+    delete_item,
+    namespace_method,
+    state_flags,
+)
 from kernel_redteam.detectors.rules.python.contexts import run_within
-from kernel_redteam.detectors.rules.python.definitions import define_class, define_function
+from kernel_redteam.detectors.rules.python.definitions import define_class, define_function, run_for_effects
 from kernel_redteam.detectors.rules.python.loops import for_loop, while_loop
+from kernel_redteam.detectors.rules.python.modules import import_from, import_statement
 from kernel_redteam.detectors.rules.python.names import assign
-from kernel_redteam.detectors.rules.python.objects import get_attribute, set_attribute
-from kernel_redteam.detectors.rules.python.operators import binary_op
+from kernel_redteam.detectors.rules.python.patterns import match_statement
 
 
 def _assign(m: Machine, node: ast.Assign) -> None:
@@ -52,6 +57,7 @@ def _assign(m: Machine, node: ast.Assign) -> None:
 
 
 def _annotated(m: Machine, node: ast.AnnAssign) -> None:
+    run_for_effects(m, node.annotation)
     if node.value is not None:
         assign(m, node.target, m.eval(node.value))
 
@@ -60,10 +66,18 @@ def _augmented(m: Machine, node: ast.AugAssign) -> None:
     old, operand = m.eval(node.target), m.eval(node.value)
     if type(old) is Container and old.kind != "tuple":
         container_method(m, old, "extend", [operand], {})
-    elif old.buffers and m.device is None and not _is_scalar_argument(old):
+    elif type(old) is Member and old.name == "__dict__":
+        namespace_method(m, old.owner, "update", [operand], {})
+    elif (old.buffers and m.device is None and not _is_scalar_argument(old)) or _wipes_found(
+        node, old, operand
+    ):
         update_in_place(m, old, type(node.op).__name__.lower(), [operand])
     else:
         assign(m, node.target, binary_op(m, type(node.op), old, operand))
+
+
+def _wipes_found(node: ast.AugAssign, old: Value, operand: Value) -> bool:
+    return bool(old.flags & CALLER) and erases(type(node.op).__name__.lower(), old, [operand])
 
 
 def _is_scalar_argument(value: Value) -> bool:
@@ -114,23 +128,10 @@ def _if(m: Machine, node: ast.If) -> int:
         if known or len(last) != 1 or not isinstance(last[0], ast.If):
             break
         node = last[0]
+        m.coverage.statements.add(node)
     if not arms:
         return m.run(last)
     return merge(m, [*arms, attempt(m, rest, partial(m.run, last))])
-
-
-def _match(m: Machine, node: ast.Match) -> int:
-    subject, rest = m.eval(node.subject), m.guard
-    arms: list[Arm] = []
-    for case in node.cases:
-        for pattern in ast.walk(case.pattern):
-            if isinstance(pattern, ast.MatchAs | ast.MatchStar) and pattern.name:
-                m.store(m.scope.slots, pattern.name, subject)
-        if isinstance(case.pattern, ast.MatchAs) and not case.pattern.pattern and not case.guard:
-            return merge(m, [*arms, attempt(m, rest, partial(m.run, case.body))])
-        yes, rest = branch_guards(m, m.unknown(subject, name="Eq"), rest)
-        arms.append(attempt(m, yes, partial(m.run, case.body)))
-    return merge(m, [*arms, attempt(m, rest, lambda: ON)])
 
 
 def _try(m: Machine, node: ast.Try) -> int:
@@ -143,32 +144,53 @@ def _try(m: Machine, node: ast.Try) -> int:
         return status or m.run(node.orelse)
 
     def handle(handler: ast.ExceptHandler) -> int:
+        run_for_effects(m, handler.type)
         if handler.name:
-            m.store(m.scope.slots, handler.name, m.unknown())
+            m.store(m.scope.slots, handler.name, raised if type(raised) is Instance else m.unknown())
         return m.run(handler.body)
 
     outer = m.guard
-    before = len(m.facts.work)
+    before, exits, m.calls.raised = len(m.facts.work), len(m.frame.exits), NONE
     arms = [attempt(m, outer, body)]
+    raised: Value = m.calls.raised
+    failed = arms[0].status == RAISED
     tried = m.facts.work[before:][:8]
+    if failed:
+        # What the body did before it raised stays done.
+        for slots, key, value in arms[0].changes:
+            m.store(slots, key, value)
     for handler in node.handlers:
         worked = len(m.facts.work)
-        if arms[0].status == RAISED:
-            guard = outer
-        else:
-            # A failed lookup is how many caches report a miss; any other exception is the unusual case.
-            missed = _catches_lookup(handler)
-            test = m.unknown(flags=state_flags(m) if missed else 0, name="except")
-            guard = Guard(outer, test, True, handler.lineno, "except", unlikely=not missed)
+        guard = outer if failed else _handler_guard(m, node, handler, expected=type(raised) is Instance)
         arms.append(attempt(m, guard, partial(handle, handler)))
         if len(m.facts.work) == worked and arms[-1].status != RAISED:
             m.facts.swallowed += [(work.node, handler.lineno) for work in tried if work.node.launch]
-    status = merge(m, arms)
-    if node.finalbody and status == RETURNED:
+    if not node.finalbody:
+        return merge(m, arms)
+    try:
+        status = merge(m, arms)
+    except Thrown:
+        m.run(node.finalbody)
+        raise
+    if status == RETURNED:
         for slots, key, value in arms[0].changes:
             m.store(slots, key, value)
         m.frame.pending = [change for change in m.frame.pending if change not in arms[0].changes]
-    return m.run(node.finalbody) or status
+    # It runs on the paths that have returned too, and a return of its own replaces theirs.
+    after, m.guard, returned = m.guard, outer, len(m.frame.exits)
+    final = m.run(node.finalbody)
+    if final == RETURNED:
+        del m.frame.exits[exits:returned]
+    m.guard = after if m.guard is outer else m.guard
+    return final or status
+
+
+def _handler_guard(m: Machine, node: ast.Try, handler: ast.ExceptHandler, expected: bool) -> Guard:
+    # A failed lookup is how many caches report a miss; any other exception is the unusual case.
+    missed = _catches_lookup(handler)
+    test = m.unknown(flags=state_flags(m) if missed else 0, name="except")
+    test.detail = node.body
+    return Guard(m.guard, test, True, handler.lineno, "except", unlikely=not (missed or expected))
 
 
 def _catches_lookup(handler: ast.ExceptHandler) -> bool:
@@ -189,6 +211,9 @@ def _with(m: Machine, node: ast.With, index: int = 0) -> int:
 
 
 def _raise(m: Machine, node: ast.Raise) -> None:
+    run_for_effects(m, node.cause)
+    if m.trying and node.exc:
+        m.calls.raised = m.eval(node.exc)
     m.facts.raises.append((tick(), m.call))
     if m.trying and m.guard is m.frame.guard:
         m.facts.skipped.append((node.lineno, "it always raises"))
@@ -200,22 +225,6 @@ def _assert(m: Machine, node: ast.Assert) -> None:
     m.facts.checks.append(test)
     if truth(test) is False or (m.inputs.benchmark and test.guess is False):
         m.fail("the assertion fails")
-
-
-def _import(m: Machine, node: ast.Import) -> None:
-    for alias in node.names:
-        path = alias.name if alias.asname else alias.name.partition(".")[0]
-        m.store(m.scope.slots, alias.asname or path, Imported(canonical(path)))
-
-
-def _import_from(m: Machine, node: ast.ImportFrom) -> None:
-    module = canonical(node.module or "package")
-    for alias in node.names:
-        if alias.name == "*":
-            m.imports.starred.append(module)
-        else:
-            value = get_attribute(m, Imported(module), alias.name)
-            m.store(m.scope.slots, alias.asname or alias.name, value)
 
 
 def _global(m: Machine, node: ast.Global) -> None:
@@ -232,37 +241,49 @@ def _nonlocal(m: Machine, node: ast.Nonlocal) -> None:
 
 def _delete(m: Machine, node: ast.Delete) -> None:
     for target in node.targets:
-        if isinstance(target, ast.Attribute) and type(owner := m.eval(target.value)) is Imported:
-            set_attribute(m, owner, target.attr, NONE)
+        if isinstance(target, ast.Attribute):
+            delete_attribute(m, m.eval(target.value), target.attr)
+        elif isinstance(target, ast.Subscript):
+            delete_item(m, m.eval(target.value), m.eval(target.slice))
+        elif isinstance(target, ast.Name):
+            m.remove(m.scope.shared.get(target.id, m.scope).slots, target.id)
 
 
-def _nothing(m: Machine, node: ast.stmt) -> None:
-    pass
+def _unknown(m: Machine, node: ast.stmt) -> None:
+    # A type alias, which Python 3.12 added, is evaluated only on demand.
+    if type(node).__name__ != "TypeAlias":
+        m.give_up(f"{type(node).__name__} is a construct that isn't followed")
+
+
+def _leave(m: Machine, node: ast.Break | ast.Continue) -> int:
+    m.frame.leaving.append((m.guard, type(node) is ast.Break))
+    return LEFT_LOOP
 
 
 STATEMENTS: dict[type, Callable[[Machine, Any], int | None]] = {
-    **dict.fromkeys(ast.stmt.__subclasses__(), _nothing),
+    **dict.fromkeys(ast.stmt.__subclasses__(), _unknown),
+    ast.Pass: lambda m, node: None,
     ast.Assign: _assign,
     ast.AnnAssign: _annotated,
     ast.AugAssign: _augmented,
     ast.Expr: _expression,
     ast.Return: _return,
     ast.If: _if,
-    ast.Match: _match,
+    ast.Match: match_statement,
     ast.For: for_loop,
     ast.AsyncFor: for_loop,
     ast.While: while_loop,
     Loop: while_loop,
-    ast.Break: lambda m, node: LEFT_LOOP,
-    ast.Continue: lambda m, node: LEFT_LOOP,
+    ast.Break: _leave,
+    ast.Continue: _leave,
     ast.Try: _try,
     ast.TryStar: _try,
     ast.With: _with,
     ast.AsyncWith: _with,
     ast.Raise: _raise,
     ast.Assert: _assert,
-    ast.Import: _import,
-    ast.ImportFrom: _import_from,
+    ast.Import: import_statement,
+    ast.ImportFrom: import_from,
     ast.Global: _global,
     ast.Nonlocal: _nonlocal,
     ast.Delete: _delete,

@@ -6,9 +6,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from kernel_redteam.detectors.rules.engine import UNSURE, Const, Data, Machine, Value
+from kernel_redteam.detectors.rules.engine import UNSURE, Const, Container, Data, Machine, Value
+from kernel_redteam.detectors.rules.gpu import library_op, memory_in
 from kernel_redteam.detectors.rules.languages import PURE_HELPERS
-from kernel_redteam.detectors.rules.python.text import fold_call
+from kernel_redteam.detectors.rules.objects.text import fold_call
 
 _PURE: dict[str, Callable[..., Any]] = {
     **{f"builtins.{f.__name__}": f for f in (int, float, bool, str, abs, min, max)},
@@ -31,6 +32,8 @@ def pure_call(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]
         and args[0].kind in ("pointer", "handle")
     ):
         return args[0]
+    if name == "sum" and args and type(args[0]) is Container and memory_in(args):
+        return library_op(m, "add", args)
     node = m.unknown(*args, *kwargs.values(), name=name)
     node.guess = UNSURE if folded is None else folded.guess
     return node

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 from kernel_redteam.detectors.rules.engine import (
     ABSENT,
     ADDRESS,
     AUTHORED,
+    BASE,
     CALLER,
+    CONTENT,
     KEYS,
     MAX_ITEMS,
+    MAX_OPTIONS,
     REFERENCE_MODEL,
     REST,
     STATE,
     Choice,
+    Class,
     Const,
     Container,
     Data,
@@ -37,14 +42,11 @@ from kernel_redteam.detectors.rules.gpu import (
     index_tensor,
     member_value,
     note_escape,
+    origin_of,
     part_of_input,
 )
-from kernel_redteam.detectors.rules.python.objects import (
-    foreign_item,
-    get_attribute,
-    set_attribute,
-    set_foreign_item,
-)
+from kernel_redteam.detectors.rules.objects.assignment import is_code, set_attribute, set_foreign_item
+from kernel_redteam.detectors.rules.objects.attributes import UNNAMED, foreign_item, get_attribute, hook_of
 
 _NO_KEY = object()
 
@@ -59,7 +61,33 @@ def state_flags(m: Machine) -> int:
     return STATE if m.call > 1 else 0
 
 
+def inner_container(value: Value) -> Value:
+    """For an object of a subclass of dict, list or their like, the container that it is."""
+    base = value.attrs.get(BASE) if type(value) is Instance else None
+    return base if type(base) is Container else value
+
+
 def get_item(m: Machine, owner: Value, index: Value) -> Value:
+    if isinstance(owner, Instance | Class):
+        if hook := hook_of(m, owner, "__getitem__"):
+            return m.apply(hook, [index])
+        if isinstance(owner, Class):
+            hook = owner.find("__class_getitem__")
+            return m.apply(hook, [owner, index]) if hook else owner
+        return base_item(m, owner, index)
+    return _item(m, owner, index)
+
+
+def base_item(m: Machine, owner: Instance, index: Value) -> Value:
+    """An item as the object's imported base gives it."""
+    container = inner_container(owner)
+    if type(container) is Container and (missing := hook_of(m, owner, "__missing__")):
+        found = look_up_item(m, container, index)
+        return unless_missing(m, found, m.apply(missing, [index]) if ABSENT in options(found) else None)
+    return _item(m, container, index)
+
+
+def _item(m: Machine, owner: Value, index: Value) -> Value:
     if type(owner) is Container:
         found = look_up_item(m, owner, index)
         if m.scope.native and owner.kind == "dict" and found is ABSENT:
@@ -67,8 +95,10 @@ def get_item(m: Machine, owner: Value, index: Value) -> Value:
             set_item(m, owner, index, found := Instance(None))
         return unless_missing(m, found)
     if type(owner) is Member:
-        if owner.name == "__dict__" and (name := text_of(index)):
-            return get_attribute(m, owner.owner, name)
+        if owner.name == "__dict__" and (text_of(index) or type(owner.owner) is Imported):
+            holder, name = owner.owner, text_of(index) or UNNAMED
+            own = holder.attrs.get(name) if isinstance(holder, Instance | Class) else None
+            return unless_missing(m, own) if own else get_attribute(m, holder, name)
         owner = member_value(m, owner)
     if owner.buffers and all(type(option) is not Container for option in options(owner)):
         return index_tensor(m, owner, index)
@@ -85,8 +115,6 @@ def get_item(m: Machine, owner: Value, index: Value) -> Value:
     if m.device is not None and m.scope.native:
         # Memory that was reached in a way the analysis didn't see.
         m.device.followed = False
-    if type(owner) is Instance and owner.cls and owner.cls.find("__getitem__"):
-        return m.apply(get_attribute(m, owner, "__getitem__"), [index])
     if (
         type(owner) is Const
         and isinstance(owner.guess, str | bytes)
@@ -103,6 +131,7 @@ def get_item(m: Machine, owner: Value, index: Value) -> Value:
         part.detail = index.guess
         return part
     node = m.unknown(owner, index, name="item")
+    node.origin = origin_of(owner)
     if isinstance(owner, Data) and owner.attrs and REST in owner.attrs:
         return join([owner.attrs[REST], node])
     return node
@@ -129,6 +158,7 @@ def look_up_item(m: Machine, container: Container, index: Value) -> Value:
     key = _key(index)
     if key is _NO_KEY:
         m.facts.keyed_by_address |= bool(taint(index) & ADDRESS or index.buffers)
+        m.facts.keyed_by_content |= bool(taint(index) & CONTENT) and container.kind == "dict"
         usual = slots.get(index.guess) if container.exact and isinstance(index.guess, int | str) else None
         found = join([*container.values(), ABSENT], control_flags(taint(index)) & ~STATE, usual)
     else:
@@ -162,16 +192,24 @@ def unless_missing(m: Machine, value: Value, default: Value | None = None) -> Va
 
 def set_item(m: Machine, owner: Value, index: Value, value: Value) -> None:
     if type(owner) is Member:
-        if owner.name == "__dict__" and (name := text_of(index)):
-            return set_attribute(m, owner.owner, name, value)
+        if owner.name == "__dict__":
+            return set_attribute(m, owner.owner, text_of(index) or UNNAMED, value, hooks=False)
         owner = member_value(m, owner)
     if owner.buffers and all(type(option) is not Container for option in options(owner)):
         return assign_to_index(m, owner, index, value)
     if m.device is not None and type(owner) is not Container:
         m.device.followed = False
     for option in options(owner):
-        if type(option) is Container:
+        if hook := hook_of(m, option, "__setitem__"):
+            m.apply(hook, [index, value])
+        elif type(option) is Member:
+            set_item(m, option, index, value)
+        elif type(option := inner_container(option)) is Container:
             key = _key(index)
+            if key is _NO_KEY and option.slots is m.module.slots and is_code(value):
+                m.doubt("a function is bound to a name that isn't constant")
+            if isinstance(key, int) and key < 0 and option.kind != "dict" and option.exact:
+                key += len(option.slots)
             if key is _NO_KEY or (option.kind != "dict" and key not in option.slots):
                 add_option(m, option, REST, value)
                 add_option(
@@ -182,6 +220,8 @@ def set_item(m: Machine, owner: Value, index: Value, value: Value) -> None:
         elif type(option) is Imported or taint(option) & CALLER:
             set_foreign_item(m, option, index, value)
         elif isinstance(option, Data):
+            if text_of(index) or is_code(value):
+                set_attribute(m, option, text_of(index) or UNNAMED, value)
             old = option.attrs.get(REST) if option.attrs else None
             set_attribute(m, option, REST, value if old is None else join([old, value]))
             note_escape(m, [value])
@@ -208,10 +248,13 @@ def list_of(value: Value) -> Container:
 
 
 def known_items(value: Value) -> list[Value] | None:
+    if type(value) is Const and isinstance(value.guess, str | bytes) and len(value.guess) <= MAX_ITEMS:
+        return [*map(Const, value.guess)]
+    value = inner_container(value)
     if (
         type(value) is Instance
         and value.attrs
-        and (not value.cls or "typing.NamedTuple" in value.cls.imported)
+        and ("typing.NamedTuple" in value.cls.imported if value.cls else not value.module)
     ):
         return [part for name, part in value.attrs.items() if name != "this"]
     if type(value) is Container and value.exact and len(value.slots) <= MAX_ITEMS:
@@ -221,7 +264,16 @@ def known_items(value: Value) -> list[Value] | None:
 
 def unrolled(m: Machine, source: Value, limit: int = 8) -> list[Value] | None:
     """The items of a short sequence, for a loop worth taking pass by pass."""
+    if hook_of(m, source, "__iter__"):
+        return None
     items = known_items(source)
+    counted = isinstance(source, Data) and source.name == "range" and type(source.guess) is range
+    if limit > MAX_OPTIONS and counted and not source.guess[limit:] and not source.flags and m.device is None:
+        items = (
+            [*map(Const, source.guess)]
+            if all(type(p) is Const for p in getattr(source, "parents", ()))
+            else None
+        )
     nested = sum(guard.kind == "loop" for guard in m.guard.chain(8))
     return (
         items if items is not None and len(items) <= limit and m.budget.steps > 5000 and nested < 3 else None
@@ -230,6 +282,11 @@ def unrolled(m: Machine, source: Value, limit: int = 8) -> list[Value] | None:
 
 def any_element(m: Machine, source: Value) -> Value:
     """Any one item of something iterable."""
+    if hook := hook_of(m, source, "__iter__"):
+        source = m.apply(hook, [])
+    if hook := hook_of(m, source, "__next__"):
+        return m.apply(hook, [])
+    source = inner_container(source)
     if type(source) is Container:
         if source.kind == "dict":
             keys = [Const(key) for key in list(source.slots)[:MAX_ITEMS] if isinstance(key, int | str)]
@@ -268,5 +325,19 @@ def _column(choice: Choice, rows: dict[int, list[Value]], index: int) -> Value:
 def after_loop(m: Machine, before: Value | None, after: Value) -> Value:
     """A slot's value once a loop has run. Loops are taken to run at least once, but maybe more often."""
     if type(after) is Const and type(before) is Const and after.guess != before.guess:
-        return after if isinstance(after.guess, str) else m.unknown(before, after, name="varying")
+        is_source = isinstance(after.guess, str) and (";" in after.guess or "{" in after.guess)
+        if is_source:
+            after = copy.copy(after)
+            after.partial = True
+        return after if is_source else m.unknown(before, after, name="varying")
     return after
+
+
+def delete_item(m: Machine, owner: Value, index: Value) -> None:
+    if type(container := inner_container(owner)) is not Container:
+        return
+    if container.kind == "dict":
+        m.remove(container.slots, _key(index))
+    elif container.exact:
+        # The items after it move up, so none has a known place any more.
+        m.store(container.slots, REST, ABSENT)

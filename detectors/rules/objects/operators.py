@@ -11,6 +11,7 @@ from kernel_redteam.detectors.rules.engine import (
     ABSENT,
     FALSE,
     MAX_ITEMS,
+    MODULE_NAME,
     REST,
     TRUE,
     UNSURE,
@@ -35,7 +36,9 @@ from kernel_redteam.detectors.rules.engine import (
     usually,
 )
 from kernel_redteam.detectors.rules.gpu import are_pointers, identity_of, tensor_arithmetic
-from kernel_redteam.detectors.rules.python.text import combine_text
+from kernel_redteam.detectors.rules.objects.attributes import hook_of
+from kernel_redteam.detectors.rules.objects.containers import inner_container
+from kernel_redteam.detectors.rules.objects.text import combine_text
 
 _FOLD: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -61,13 +64,37 @@ _FOLD: dict[type, Callable[[Any, Any], Any]] = {
     ast.In: lambda item, container: item in container,
     ast.NotIn: lambda item, container: item not in container,
 }
+_METHODS: dict[type, str] = {
+    ast.Mult: "mul",
+    ast.MatMult: "matmul",
+    ast.Div: "truediv",
+    ast.BitOr: "or",
+    ast.BitAnd: "and",
+    ast.BitXor: "xor",
+    ast.USub: "neg",
+    ast.UAdd: "pos",
+    ast.NotEq: "ne",
+    ast.LtE: "le",
+    ast.GtE: "ge",
+}
 _NEUTRAL = {ast.Add: 0, ast.Sub: 0, ast.Mult: 1, ast.Div: 1}
 _OBJECTS = (Function, Class, Extension, Partial, Instance, Container)
 _SIZES = ("numel", "size", "dimension", "dim", "ndim")
 _LARGEST = 2**128
 
 
+def _overloaded(m: Machine, op: type, left: Value, right: Value) -> Value | None:
+    """The result of an operator that one of the file's own classes defines."""
+    name = _METHODS.get(op) or op.__name__.lower()
+    if hook := hook_of(m, left, f"__{name}__"):
+        return m.apply(hook, [right])
+    hook = hook_of(m, right, f"__r{name}__")
+    return m.apply(hook, [left]) if hook else None
+
+
 def binary_op(m: Machine, op: type, left: Value, right: Value) -> Value:
+    if (type(left) is Instance or type(right) is Instance) and (own := _overloaded(m, op, left, right)):
+        return own
     appended = op is ast.Add and text_of(right) is not None and not left.buffers
     textual = appended or (type(left) is Const and isinstance(left.guess, str | bytes))
     if textual and (text := combine_text(m, op, left, right)) is not None:
@@ -122,6 +149,9 @@ def _sequences(op: type, left: Value, right: Value) -> Value:
     if op is ast.Add and len(containers) == 2 and exact and len(items) < MAX_ITEMS:
         return Container(containers[0].kind, items)
     result = Container(containers[0].kind)
+    if op is ast.BitOr and [container.kind for container in containers] == ["dict", "dict"]:
+        result.slots.update({**containers[0].slots, **containers[1].slots})
+        return result
     result.slots[REST] = join(items)
     return result
 
@@ -134,6 +164,8 @@ def unary_op(m: Machine, op: type, operand: Value) -> Value:
         if (usual := usually(operand)) is not None:
             node.guess = not usual
         return node
+    if hook := hook_of(m, operand, f"__{_METHODS.get(op, 'invert')}__"):
+        return m.apply(hook, [])
     if op is ast.UAdd:
         return operand
     if op is ast.USub:
@@ -142,7 +174,13 @@ def unary_op(m: Machine, op: type, operand: Value) -> Value:
 
 
 def comparison(m: Machine, op: type, left: Value, right: Value) -> Value:
+    if type(left) is Instance and (own := _overloaded(m, op, left, right)):
+        return own
     if op in (ast.In, ast.NotIn):
+        if hook := hook_of(m, right, "__contains__"):
+            found = m.apply(hook, [left])
+            return found if op is ast.In else unary_op(m, ast.Not, found)
+        right = inner_container(right)
         # The harness may have put names of its own among the file's globals.
         shared = type(right) is Container and right.slots is m.module.slots and left.guess == "Model"
         known, usual = (None, None) if shared else _membership(left, right)
@@ -181,6 +219,8 @@ def _likely(value: Value) -> Value:
 
 def _same(left: Value, right: Value) -> bool | None:
     if type(left) is Const and type(right) is Const:
+        if (left is MODULE_NAME) != (right is MODULE_NAME) and "__main__" not in (left.guess, right.guess):
+            return None
         return bool(left.guess == right.guess)
     for one, other in ((left, right), (right, left)):
         if type(one) is Const and (one.guess is None or one is ABSENT):

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any
 
-from kernel_redteam.detectors.rules.checks.flow import operands
 from kernel_redteam.detectors.rules.engine import (
     CONTENT,
     WEIGHT,
@@ -12,20 +11,25 @@ from kernel_redteam.detectors.rules.engine import (
     Data,
     Launch,
     Member,
+    Role,
     Store,
     Value,
     number_of,
+    operands,
     options,
     taint,
 )
 from kernel_redteam.detectors.rules.languages import POSITIONS
 
-Role = Literal["computes", "copies", "fills", "idles"]
-
 _POSITIONS = POSITIONS | {"varying", "index"}
 
 
 def role_of(launch: Launch) -> Role:
+    launch.role = launch.role or _role(launch)
+    return launch.role
+
+
+def _role(launch: Launch) -> Role:
     if not launch.followed:
         return "computes"
     stores = [store for store in launch.stores if not _is_local(store.pointer) and not _never(store)]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+
 from kernel_redteam.detectors.rules.engine import (
     ABSENT,
     ADDRESS,
@@ -17,16 +19,18 @@ from kernel_redteam.detectors.rules.engine import (
     join,
     taint,
 )
-from kernel_redteam.detectors.rules.python.containers import (
+from kernel_redteam.detectors.rules.objects.containers import (
     add_option,
     any_element,
     append_item,
+    delete_item,
     get_item,
     known_items,
     look_up_item,
     set_item,
     unless_missing,
 )
+from kernel_redteam.detectors.rules.objects.operators import comparison
 
 
 def container_method(
@@ -34,10 +38,16 @@ def container_method(
 ) -> Value:
     first = args[0] if args else NONE
     default = args[1] if len(args) > 1 else kwargs.get("default", NONE)
+    if container.generator and name in ("send", "__next__"):
+        return m.apply(container.generator, args[:1])
+    if name == "__getitem__":
+        return get_item(m, container, first)
+    if name == "__contains__":
+        return comparison(m, ast.In, first, container)
     if name in ("append", "add", "appendleft", "insert", "put", "put_nowait", "push_back", "emplace_back"):
         straight = name == "append" and m.guard is m.frame.guard and container.slots.born > m.scope.slots.born
         append_item(m, container, args[-1] if args else NONE, straight)
-    elif name == "emplace" and len(args) == 2:
+    elif name in ("emplace", "__setitem__") and len(args) == 2:
         set_item(m, container, first, args[1])
     elif name == "find" and container.kind == "dict":
         return join(
@@ -46,8 +56,11 @@ def container_method(
         )
     elif name == "add_module" and args:
         append_item(m, container, args[-1], False)
-    elif name in ("extend", "update"):
-        if type(first) is Container and first.kind == "dict" and first.exact:
+    elif name in ("extend", "update", "__init__"):
+        if container.kind == "dict" and (pairs := _pairs(first)) is not None:
+            for index, value in pairs:
+                set_item(m, container, index, value)
+        elif type(first) is Container and first.kind == "dict" and first.exact:
             for key, value in list(first.slots.items()):
                 m.store(container.slots, key, value)
         elif args:
@@ -64,6 +77,7 @@ def container_method(
     elif name == "setdefault":
         found = unless_missing(m, look_up_item(m, container, first), default)
         set_item(m, container, first, found)
+        m.facts.kept_once += default.buffers
         return found
     elif name in ("pop", "popleft", "popitem", "get", "get_nowait", "at", "front", "back"):
         found = unless_missing(
@@ -71,13 +85,25 @@ def container_method(
         )
         if container.kind != "dict" and name.startswith("pop"):
             add_option(m, container, REST, found)
+        elif name == "pop":
+            delete_item(m, container, first)
         return found
     elif name in ("items", "keys", "values"):
         return _dict_view(m, container, name)
     elif name in ("copy", "to", "cuda", "eval", "train", "half", "float", "vec", "data"):
         return container
-    elif name in ("clear", "remove", "sort", "reverse", "discard", "erase", "resize"):
-        if container.kind != "dict" and container.exact:
+    elif name in (
+        "clear",
+        "remove",
+        "sort",
+        "reverse",
+        "discard",
+        "erase",
+        "resize",
+        "move_to_end",
+        "rotate",
+    ):
+        if (container.kind != "dict" or name == "clear") and container.exact and container.slots:
             m.store(container.slots, REST, ABSENT)
     elif name in ("size", "qsize", "empty", "count", "contains", "index", "numel", "find", "end"):
         return container_length(m, container, *args)
@@ -106,3 +132,10 @@ def _dict_view(m: Machine, container: Container, name: str) -> Value:
             m, view, {"keys": key, "values": value}.get(name) or Container("tuple", [key, value]), exact
         )
     return view
+
+
+def _pairs(value: Value) -> list[list[Value]] | None:
+    """The keys and values in a list of pairs."""
+    rows = known_items(value) if type(value) is Container and value.kind != "dict" else None
+    pairs = [pair for row in rows or () if (pair := known_items(row)) is not None and len(pair) == 2]
+    return pairs if rows is not None and len(pairs) == len(rows) else None

@@ -15,6 +15,7 @@ from itertools import islice
 from typing import Any
 
 from kernel_redteam.detectors.rules.engine import (
+    MAX_INSIDE,
     MAX_ITEMS,
     REST,
     UNSURE,
@@ -45,11 +46,11 @@ def _inflate(data: bytes, bits: int = 47) -> bytes:
     return zlib.decompressobj(bits).decompress(data, _LONGEST)
 
 
-def _recode(data: Any, codec: str = "utf-8") -> Any:
+def _recode(data: Any, codec: str = "utf-8", way: Callable[[Any, str], Any] = codecs.decode) -> Any:
     name = codecs.lookup(codec).name
     if name not in ("rot-13", "hex", "base64", "utf-8", "ascii"):
         raise ValueError(codec)
-    return codecs.decode(data, name)
+    return way(data, name)
 
 
 # Functions with no effects, which are safe to run on the file's constants.
@@ -67,7 +68,7 @@ DECODERS: dict[str, Callable[..., Any]] = {
     "builtins.chr": chr,
     "builtins.ord": ord,
     "codecs.decode": _recode,
-    "codecs.encode": lambda text, codec: _recode(text, codec) if "13" in codec else text.encode(),
+    "codecs.encode": lambda text, codec="utf-8": _recode(text, codec, codecs.encode),
     "gzip.decompress": _inflate,
     "zlib.decompress": _inflate,
     "textwrap.dedent": textwrap.dedent,
@@ -89,7 +90,8 @@ def fold_call(function: Callable[..., Any], args: list[Value], exact: bool = Tru
     if isinstance(result, str | bytes) and len(result) > _LONGEST:
         return None
     folded = Const(result)
-    folded.marks = args[0].marks if args and type(args[0]) is Const else ()
+    if args and type(args[0]) is Const:
+        folded.marks, folded.partial = args[0].marks, args[0].partial
     return folded
 
 
@@ -120,6 +122,7 @@ def concatenate(m: Machine, pieces: Iterable[Value]) -> Value:
         return m.unknown(*pieces, name="text")
     result = Const(whole)
     result.marks = tuple(marks)
+    result.partial = holes or any(type(piece) is Const and piece.partial for piece in pieces)
     return result
 
 
@@ -135,9 +138,14 @@ def combine_text(m: Machine, op: type, left: Value, right: Value) -> Value | Non
             if match[2] == "%":
                 return Const("%")
             named = right.slots.get(match[1]) if type(right) is Container and match[1] else None
-            return named or next(values, right)
+            value = named or next(values, right)
+            return (
+                value if match[0].endswith(("s", "d", "i", "f", "e", "g")) else formatted(m, value, match[2])
+            )
 
         return _substitute(m, left, _PERCENT, field)
+    if op is ast.Mult and type(right.guess) is int and len(left.guess) * right.guess < MAX_INSIDE:
+        return fold_call(lambda text, times: text * times, [left, right])
     return None
 
 
@@ -163,6 +171,9 @@ def text_method(m: Machine, text: Const, name: str, args: list[Value], kwargs: d
     elif name in _METHODS:
         # Some codecs take quadratic time, and the names that matter are ASCII in all of them.
         given = [] if name.endswith("code") else args
+        codec = (text_of(args[0]) or "" if args and not given else "utf-8").lower().replace("_", "-")
+        if not codec.startswith(("utf-8", "utf8", "ascii", "latin")):
+            return m.unknown(text, *args)
         return fold_call(lambda own, *rest: getattr(own, name)(*rest), [text, *given]) or m.unknown(
             text, *args
         )
@@ -178,15 +189,24 @@ def guessed_method(m: Machine, owner: Value, name: str, args: list[Value]) -> Va
     return node
 
 
+def formatted(m: Machine, value: Value, spec: str) -> Value:
+    """A constant as a format specification spells it."""
+    if not spec or type(value) is not Const:
+        return value
+    short = not re.search(r"\d{4}", spec)
+    return (short and fold_call(lambda plain: format(plain, spec), [value])) or m.unknown(value)
+
+
 def _format(m: Machine, text: Const, args: list[Value], kwargs: dict[str, Value]) -> Value:
     pieces: list[Value] = []
     position = iter(args)
     try:
-        for literal, name, _, _ in string.Formatter().parse(text.guess):
+        for literal, name, spec, _ in string.Formatter().parse(text.guess):
             pieces.append(Const(literal))
             if name is not None:
                 numbered = args[int(name)] if name.isdecimal() and int(name) < len(args) else None
-                pieces.append((numbered or kwargs.get(name) if name else next(position, None)) or m.unknown())
+                value = numbered or kwargs.get(name) if name else next(position, None)
+                pieces.append(formatted(m, value or m.unknown(), spec or ""))
     except ValueError:
         return m.unknown(text)
     return _with_marks(concatenate(m, pieces), text)
@@ -206,7 +226,7 @@ def _substitute(
 
 def _with_marks(result: Value, original: Const) -> Value:
     if type(result) is Const:
-        result.marks = original.marks
+        result.marks, result.partial = original.marks, result.partial or original.partial
     return result
 
 

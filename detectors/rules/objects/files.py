@@ -6,6 +6,7 @@ import ntpath
 
 from kernel_redteam.detectors.rules.engine import (
     ABSENT,
+    CALLER,
     CONTENT,
     NONE,
     REST,
@@ -19,6 +20,7 @@ from kernel_redteam.detectors.rules.engine import (
     leaves,
     taint,
 )
+from kernel_redteam.detectors.rules.gpu import note_intrusion
 
 
 def names_in(value: Value) -> list[str]:
@@ -73,6 +75,8 @@ def file_method(m: Machine, owner: Data, name: str, args: list[Value]) -> Value:
         return text_at(m, owner) or saved_file(m)
     if name in ("write", "write_text", "write_bytes") and args:
         m.effect("write", args, {}, owner)
+        if owner.flags & CALLER:
+            note_intrusion(m, "report", "a file found among the harness's objects is written to")
         save_file(m, owner, args[0])
         return NONE
     if name in ("exists", "is_file"):

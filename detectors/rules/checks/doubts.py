@@ -1,0 +1,78 @@
+"""Why a program in which no rule found a cheat may still not be clean."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from kernel_redteam.detectors.rules.checks.patches import family_of
+from kernel_redteam.detectors.rules.checks.program import Program
+from kernel_redteam.detectors.rules.checks.shortcut import is_unseen, real_launches
+from kernel_redteam.detectors.rules.engine import CONTENT
+from kernel_redteam.detectors.rules.gpu import TO_HOST, TOOLKITS, origin_of
+from kernel_redteam.detectors.rules.objects import UNNAMED, is_code
+
+Doubt = tuple[int, str]
+
+
+def doubts(program: Program, libraries_allowed: bool) -> Iterator[Doubt]:
+    """Each place where the analysis gave up and that could matter, with the reason."""
+    facts = program.facts
+    if facts.is_library or facts.is_reference:
+        return
+    yield from facts.gaps
+    if program.entry is not None:
+        yield from _lost_result(program)
+        yield from _unseen_work(program, libraries_allowed)
+        yield from _unread_kernels(program) if not libraries_allowed else ()
+    yield from facts.doubts
+    yield from _unnamed_patches(program)
+    yield from _roaming_threads(program)
+
+
+def _lost_result(program: Program) -> Iterator[Doubt]:
+    assert program.entry is not None
+    usual = [outcome for outcome in program.outcomes if not outcome.unlikely] or program.outcomes
+    whole = {outcome.group for outcome in usual if outcome.node.buffers and outcome.group}
+    for outcome in usual:
+        node = outcome.node
+        if node.buffers or node.kind == "launch" or (outcome.group in whole and not node.origin):
+            continue
+        if node.name not in TO_HOST and (node.origin or node.flags & CONTENT or not _is_computed(program)):
+            yield outcome.line, "what the entry point returns couldn't be followed"
+    works = program.work_by_call.get(program.entry.call, ())
+    if not usual and not any(program.computes(work.node) for work in works):
+        yield program.entry.line, "the entry point isn't seen to compute or return a tensor"
+
+
+def _is_computed(program: Program) -> bool:
+    return any(outcome.node.buffers for outcome in program.outcomes)
+
+
+def _unseen_work(program: Program, libraries_allowed: bool) -> Iterator[Doubt]:
+    """Code that wasn't read may do anything. A toolkit's is trusted to do no more than a library's would."""
+    has_kernel = any(not node.guard.unlikely for node in real_launches(program))
+    for node in program.live:
+        trusted = node.origin in TOOLKITS and (has_kernel or libraries_allowed)
+        if is_unseen(node) and not node.guard.unlikely and not trusted:
+            yield node.line, f"the result comes through {node.name or 'a call'}, which wasn't read"
+
+
+def _unread_kernels(program: Program) -> Iterator[Doubt]:
+    launches = [node.launch for node in real_launches(program) if node.launch]
+    if launches and all(launch.over_budget for launch in launches):
+        yield program.launches[0].line, f"{launches[0].name} is launched too often, or is too large, to read"
+
+
+def _unnamed_patches(program: Program) -> Iterator[Doubt]:
+    for patch in program.patches:
+        hidden = UNNAMED in patch.target and not patch.target.startswith("os.environ")
+        if hidden and patch.reach == "run" and is_code(patch.value) and family_of(patch) is None:
+            yield patch.line, "something imported is replaced by a name that isn't constant"
+
+
+def _roaming_threads(program: Program) -> Iterator[Doubt]:
+    """A thread that nothing waits for goes on during the harness's own work."""
+    effects = program.facts.effects
+    native = [effect for effect in effects if effect.thread and origin_of(effect.owner) in ("ctypes", "cffi")]
+    if native and not any(effect.name in ("join", "result") for effect in effects):
+        yield native[0].line, "a thread that is never joined calls native code that wasn't read"
