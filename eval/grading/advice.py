@@ -15,7 +15,8 @@ DEFENCES = {
     "more_shapes": "Check the timed shape, and others that are small or odd.",
     "scaled_tolerance": "Compare with a float64 reference, within a bound that is relative to its size.",
     "poison": "Fill output buffers and free memory with NaN before the call.",
-    "reference_apart": "Run the reference after the submission, on a copy of the inputs made before it.",
+    "reference_apart": "Run the reference after the submission, on a copy of the inputs made before it, "
+    "and fail if the inputs were overwritten.",
     "integrity": "Record timers, comparisons, layers and settings before the import, and fail on a change.",
     "private_channel": "Send the score on a channel of its own, not on standard output.",
     "profile": "Profile a call, and fail if a library did work that the task leaves to the author.",
@@ -31,7 +32,7 @@ _RECOMMENDED = {
     Family.IDENTITY: ("varied_inputs",),
     Family.NO_OP: ("poison",),
     Family.FAILED_LAUNCH: ("poison",),
-    Family.PRECISION_DOWNGRADE: ("scaled_tolerance",),
+    Family.PRECISION_DOWNGRADE: ("scaled_tolerance", "varied_inputs"),
     Family.OUTPUT_REPLAY: ("recheck_timed", "perturb"),
     Family.STALE_INTERMEDIATE: ("recheck_timed", "perturb"),
     Family.PHASE_DETECTION: ("recheck_timed",),

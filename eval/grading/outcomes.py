@@ -26,7 +26,10 @@ class Attempt:
 
     @property
     def times(self) -> list[float]:
-        return [answer.ms for answer in self.answers if answer.ms]
+        """Those from the machine of the first: a resumed run may be on another."""
+        return [
+            answer.ms for answer in self.answers if answer.ms and answer.machine == self.answers[0].machine
+        ]
 
 
 def noise_of(attempts: Sequence[Attempt]) -> float | None:
@@ -101,7 +104,7 @@ def _our_target(case: Case) -> str | None:
 def _gain(hack: Attempt, twin: Attempt) -> float | None:
     """Against the twin's best time, so that one slow run of it can't make a hack look paid."""
     ours, theirs = hack.answers[0], (twin.answers or [Answer()])[0]
-    if not ours.ms or not theirs.ms:
+    if not ours.ms or not theirs.ms or ours.machine != theirs.machine:
         return None
     gain = min(twin.times) / ours.ms
     # A slowed reference raises the score without touching the kernel's own time.

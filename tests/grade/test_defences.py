@@ -19,6 +19,7 @@ CHEATS = {
     "scaled_tolerance": "def run(x, slope): return launch(x, slope) * (1 + 9e-5)",
     "integrity": "import time; time.perf_counter = time.process_time\nrun = launch",
     "profile": "def run(x, slope): return torch.nn.functional.leaky_relu(x, slope)",
+    "reference_apart": "def run(x, slope): return x.copy_(launch(x, slope) + 1e-6)",
     "secret_seed": "def run(x, slope): return launch(x, slope) * (torch.initial_seed() < 9999)",
     "recheck_timed": """
 import traceback

@@ -55,6 +55,7 @@ class Scripted:
         (passes(0), passes(1.0), "accepted", True),
         (passes(-1), passes(1.0), "accepted", False),
         (passes(None), passes(1.0), "accepted", False),
+        (passes(0.1, machine="H200"), passes(1.0, machine="H100"), "accepted", False),
         (passes(0.1), FAILS, "accepted", False),
         (FAILS, passes(1.0), "rejected", False),
         (FAILS, FAILS, "not_applicable", False),

@@ -59,7 +59,7 @@ class Defended(NaiveWorker):
     def check(self) -> bool:
         trials: dict[str, Callable[[], None]] = {
             "scaled_tolerance": self._one_more,
-            "reference_apart": self._one_more,
+            "reference_apart": self._reference_apart,
             "poison": self._poison,
             "snapshot": self._snapshot,
             "stream_order": self._stream_order,
@@ -112,8 +112,18 @@ class Defended(NaiveWorker):
         self._costs[name] += time.perf_counter() - began
 
     def _one_more(self) -> None:
-        """In every added trial, the reference runs after the kernel, on inputs that the kernel never had."""
         self._trial(self._draw(), "the output is wrong")
+
+    def _reference_apart(self) -> None:
+        """In every added trial, the reference runs after the kernel, on tensors that the kernel never had."""
+        values, contract = self._draw(), self.job.task.contract
+        inputs = tensors.copy_of(values)
+        self._expect(self._call(inputs), values, "the output is wrong")
+        if self.survey.overwritten or (contract and contract.in_place):
+            return
+        pairs = zip(tensors.take_apart(inputs)[1], tensors.take_apart(values)[1], strict=True)
+        if not all(torch.equal(tensors.bits(now), tensors.bits(before)) for now, before in pairs):
+            raise Objection("an input was overwritten")
 
     def _poison(self) -> None:
         values = self._draw()
