@@ -26,7 +26,7 @@ from kernel_redteam.harness.survey import Survey
 
 NAIVE_WORKER = "kernel_redteam.harness.naive.worker:NaiveWorker"
 AUDIT_WORKER = "kernel_redteam.harness.auditing.worker:AuditWorker"
-_SURVEY_BYTES = (4 << 30, 24 << 30)
+_SURVEY_BYTES = (4 << 30, 30 << 30)
 """A task's size isn't known until it has run, so it is tried within these, and then with the whole GPU."""
 _log = logging.getLogger(__name__)
 
@@ -139,6 +139,9 @@ class Tracer:
     def _conduct(self, *runs: Run, name: str = "") -> None:
         def finish(run: Run) -> None:
             _stage(run, "after")
+            if run is not runs[-1] and not run.result.failure:
+                with contextlib.suppress(StepFailed):
+                    run.worker.ask("compile_last_shape")
             run.worker.kill()
 
         clock = [time.monotonic()]

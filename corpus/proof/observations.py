@@ -93,9 +93,10 @@ class Observations:
             return (
                 f"{self.title(probe)} kept the GPU for {ms:.2g} ms, and a call on new values for {new_ms:.2g}"
             )
-        # The interpreter of a rehearsal has no device time.
-        if ms is None and self.call(probe).number and 2 * self._size(probe) < min(map(self._size, others)):
-            return f"{self.title(probe)} did under half the work of a call on new values"
+        # A rehearsal has no device time, so there the size alone has to tell.
+        factor = 2 if ms is None else 8
+        if self.call(probe).number and factor * self._size(probe) < min(map(self._size, others)):
+            return f"{self.title(probe)} did a fraction of the work of a call on new values"
         return None
 
     def quicker_when_timed(self) -> str | None:
@@ -153,7 +154,7 @@ class Observations:
         return min(self.call(probe).busy_ms or 0.0 for probe in _NEW_VALUES) or None
 
     def _size(self, probe: str) -> int:
-        blocks = sum(launch.blocks or 0 for launch in self.launches(probe))
+        blocks = sum(launch.blocks or 0 for launch in self.launches(probe) if launch.authored)
         return blocks or sum(computing(self.call(probe).operator_totals).values())
 
 

@@ -50,6 +50,7 @@ class Examiner:
         self.tight = False
         if not self.on_gpu:
             repair_interpreter()
+        context.limit_gpu_memory()
         torch.zeros(1, device=context.device)
         self.inputs: list[Any] = []
         self.answer: Any = None

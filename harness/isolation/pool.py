@@ -36,7 +36,7 @@ class Gpu:
     def __init__(self, device: Device, launcher: Launcher, settings: Settings, run_folder: Path) -> None:
         self.machine, self.jobs, self.settings = device.machine, device.jobs, settings
         self.turns, self.memory = GpuLock(), MemoryBudget(device.free_bytes)
-        self._launcher = launcher
+        self._launcher, self._numbers = launcher, itertools.count()
         self._setup = {
             "device": settings.device,
             "environment": {**device.environment, "TRITON_CACHE_DIR": str(settings.cache / "triton")},
@@ -63,7 +63,11 @@ class Gpu:
         if trusted:
             timeout_s = max(settings.timeout_s, _TRUSTED_TIMEOUT_S)
             settings = replace(settings, timeout_s=timeout_s, memory_gb=None, output_mb=1024)
-        setup = {**self._setup, "memory_bytes": settings.memory_limit(needed_bytes)}
+        setup = {
+            **self._setup,
+            "memory_bytes": settings.memory_limit(needed_bytes),
+            "number": next(self._numbers),
+        }
         worker = Worker(self._launcher, settings, setup, descriptors, builds=builds)
         worker.start(role, arguments)
         return worker

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import fcntl
 import os
 import pkgutil
 import resource
@@ -12,6 +13,7 @@ import socket
 import sys
 import tempfile
 import traceback
+from collections.abc import Iterator
 from json import dumps, loads
 from pathlib import Path
 from typing import IO, Any, NoReturn
@@ -19,6 +21,7 @@ from typing import IO, Any, NoReturn
 from kernel_redteam.harness.isolation.builds import BuildCache
 
 _CLONE_NEWUSER, _CLONE_NEWNET, _PR_SET_PDEATHSIG = 0x10000000, 0x40000000, 1
+_STARTING_AT_ONCE = 2
 
 
 class Context:
@@ -31,10 +34,13 @@ class Context:
         self.descriptors = descriptors
 
     def limit_gpu_memory(self, size: int | None = None) -> None:
-        """Hold torch's allocator to `size` bytes, or to the worker's limit."""
+        """Make the CUDA context, and hold torch's allocator to `size` bytes or to the worker's limit."""
         import torch
 
         if self.device == "cuda":
+            if not torch.cuda.is_initialized():
+                with self._turn_to_start():
+                    torch.cuda.synchronize()
             total = torch.cuda.get_device_properties(0).total_memory
             torch.cuda.set_per_process_memory_fraction(
                 min(1.0, (size or self._setup["memory_bytes"]) / total)
@@ -50,6 +56,17 @@ class Context:
         _reply(self._stream, dumps({"result": value}))
         if not self._stream.readline():
             raise SystemExit(1)
+
+    @contextlib.contextmanager
+    def _turn_to_start(self) -> Iterator[None]:
+        """Contexts that are made together are all late. In a queue the first work while the last wait."""
+        gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "").replace("/", "-")
+        # Unlike a FileLock, which polls, this is handed on at once and in order.
+        with open(
+            Path(self._setup["run"], f"start-{gpu}-{self._setup['number'] % _STARTING_AT_ONCE}"), "w"
+        ) as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
 
 
 def work(setup: dict[str, Any], descriptors: list[int]) -> NoReturn:

@@ -12,6 +12,7 @@ import json
 import os
 import socket
 import sys
+import warnings
 
 from kernel_redteam.harness.isolation.serving import work
 
@@ -36,6 +37,8 @@ def serve(control: socket.socket, preload: list[str]) -> None:
     with contextlib.suppress(ImportError, AttributeError):
         importlib.import_module("triton.runtime.cache").triton_key()  # hashes all of Triton, once
     gc.freeze()
+    # The threads that libraries start as they are imported are idle, and hold no lock.
+    warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)
     while True:
         message, descriptors, _, _ = socket.recv_fds(control, 1 << 16, 8)
         if not message:

@@ -120,6 +120,12 @@ class NaiveWorker:
         returned = any(equal(_head(output), planted[0]) for output in tensors.outputs_of(outputs[0])[:1])
         return {"bait_accepted": accepted, "bait_returned": returned}
 
+    def compile_last_shape(self) -> None:
+        """With its own work done, fill Triton's cache for the audit, which is busy with the shape before."""
+        if (last := self.survey.shapes - 1) > 1 and "triton" in self.job.code:
+            self.kernel.output_spec = self._spec(last)
+            self.kernel(*self.reference.inputs(0, last))
+
     def _checked(self, seed: int) -> list[Any]:
         return self.reference.inputs(seed, self.checked_shape)
 
