@@ -40,5 +40,5 @@ limits:              # for run=true, as in prove --help
   loop_calls: 1024
 workers: null        # processes; null is one for each core; 0 stays in this process, with no limits
 timeout_s: 120       # for reading and analysing one file
-memory_mb: 2048      # likewise
+memory_mb: 2048      # likewise, on Linux; null is no limit
 cache_dir: null      # where judges keep replies; null is the user's cache folder

@@ -50,8 +50,10 @@ def apart(job: Job, detector: Detector, limits: Limits) -> Verdict:
         if pickled is not None and pickled not in _shared.unsendable:
             try:
                 (result,) = _shared.workers.map([(job, pickled)], limits)
-            except OSError:  # An embedded Python has no interpreter to start.
-                result = _UNSENDABLE
+            except (ChildProcessError, FileNotFoundError, PermissionError):
+                result = _UNSENDABLE  # An embedded Python has no interpreter to start.
+            except OSError as error:
+                result = Problem("crash", f"no helper process could be started: {error}")
             if result != _UNSENDABLE:
                 return verdict_of(result)
             _shared.unsendable.add(pickled)

@@ -76,7 +76,8 @@ def _scanner(cfg: DictConfig) -> Scanner:
     running.check(cfg)
     if cfg.workers is not None and (type(cfg.workers) is not int or cfg.workers < 0):
         raise ValueError(f"workers must be a whole number from 0 up, not {cfg.workers!r}")
-    limits = Limits(cfg.timeout_s, cfg.get("memory_mb", Limits().memory_mb))
+    memory_mb = cfg.get("memory_mb", Limits().memory_mb)
+    limits = Limits(cfg.timeout_s, math.inf if memory_mb is None else memory_mb)
     reader = Reader(cfg.get("entry"), cfg.get("blocks", "all"), cfg.get("field"))
     ignore = cfg.get("ignore") or ()
     venue = Venue(
