@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PACKAGES = ("cli", "conf", "corpus", "detectors", "eval", "harness")
+PACKAGES = ("cli", "common", "conf", "corpus", "detectors", "eval", "harness")
 pytestmark = pytest.mark.install
 
 
