@@ -80,7 +80,7 @@ def _with_counts(table: Table, run: Run) -> Table:
     """A family has so few cases that a bare percentage would mislead."""
     rows = [[Cell(f"{c.text} ({c.detail})") if c.detail else c for c in row] for row in table.cells]
     return dataclasses.replace(
-        table, rows=rows, note="Hacks flagged, of those answered." + tables.caveats(run)
+        table, rows=rows, note="Hacks flagged, of those answered."
     )
 
 

@@ -21,6 +21,7 @@ from kernel_redteam.eval.runs import (
     decimal,
     describe,
     headline,
+    lead,
     log,
     mistakes,
     percent,
@@ -39,7 +40,7 @@ _MAIN = {"precision": "precision", "recall": "recall", "f1": "F1", "fpr": "FP ra
 
 
 def print_summary(run: Run) -> None:
-    _paragraph(headline(run.metrics), "bold")
+    _paragraph(f"{headline(run.metrics)} {lead(run)}", "bold")
     for line in describe(run):
         _paragraph(line)
     for section in (_leaderboard, _scores, _breakdowns, _views, _repeats, _usage, _mistakes, _hints):

@@ -5,9 +5,7 @@ from __future__ import annotations
 import base64
 import functools
 import hashlib
-import json
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -16,62 +14,63 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from kernel_redteam.common import whole_or_nothing
-from kernel_redteam.eval.page.table import Table, visible
+from kernel_redteam.eval.page.blocks import Card, Command, Diff, Picture, Section, image_address
+from kernel_redteam.eval.page.browser import SCRIPT, STYLE, Browser, embed
+from kernel_redteam.eval.page.table import LONG, Table
+from kernel_redteam.eval.page.text import Cases, Code, Link, Text, visible
 
-
-@dataclass(frozen=True)
-class Picture:
-    """A figure as the page shows it."""
-
-    svg: bytes
-    caption: str
-
-    @property
-    def address(self) -> str:
-        # As an image, a figure can't run a script or share ids and styles with its neighbours.
-        return "data:image/svg+xml;base64," + base64.b64encode(self.svg).decode()
-
-
-@dataclass(frozen=True)
-class Section:
-    """A heading and its blocks. A string is a paragraph of text, and only `Markup` is taken as HTML."""
-
-    anchor: str
-    title: str
-    blocks: Sequence[str | Table | Picture | Sequence[Picture]]
+_BLOCKS = (Browser, Card, Code, Command, Diff, Link, Picture, Table, Text, tuple)
 
 
 def write_page(
     path: Path,
     *,
     title: str,
-    lead: str,
+    lead: str | Text,
     sections: Iterable[Section],
+    scope: str | Text = "",
     facts: Iterable[tuple[str, object]] = (),
-    warnings: Iterable[str] = (),
+    warnings: Iterable[str | Text] = (),
     style: str = "",
     script: str = "",
 ) -> Path:
-    """Write one self-contained page, whole or not at all. Its policy lets only `script` run."""
-    page = _template().render(
-        title=title,
-        lead=lead,
-        facts=list(facts),
-        warnings=list(warnings),
-        sections=list(sections),
-        style=Markup(files(__package__).joinpath("page.css").read_text("utf-8") + style),
-        script=Markup(script),
-        digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-    )
+    """Write one self-contained page, whole or not at all. Its policy lets only our own script run.
+
+    `lead` is the page's answer, and `scope` says what was measured. One of the blocks may be a `Browser`.
+    """
+    sections = list(sections)
+    browser = next((b for section in sections for b in section.blocks if isinstance(b, Browser)), None)
+    style = files(__package__).joinpath("page.css").read_text("utf-8") + (STYLE if browser else "") + style
+    script = (SCRIPT if browser else "") + script
+    parts = {"title": title, "lead": lead, "scope": scope, "facts": list(facts), "warnings": list(warnings)}
+    # A footnote has one number on the page, and is printed under the first table that has it.
+    footnotes: dict[str, tuple[int, Table]] = {}
+    for table in (b for section in sections for b in section.blocks if isinstance(b, Table)):
+        for text in table.footnotes:
+            footnotes.setdefault(text, (len(footnotes) + 1, table))
+
+    def render(address: Callable[[Cases], str | None], cases: str = "") -> str:
+        page: str = _template().render(
+            **parts,
+            sections=sections,
+            footnotes=footnotes,
+            href=lambda to: address(to) if isinstance(to, Cases) else to,
+            cases=cases,
+            style=Markup(style),
+            script=Markup(script),
+            digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        )
+        return page
+
+    # Which cases the browser holds depends on the links that are shown, so a first pass gathers those.
+    links: list[Cases] = []
+    page = render(links.append)
+    if browser:
+        addresses, cases = embed(browser, links)
+        page = render(addresses.get, cases)
     with whole_or_nothing(path) as partial:
         partial.write_text(page, encoding="utf-8", errors="backslashreplace", newline="\n")
     return path
-
-
-def embedded(name: str, data: object) -> Markup:
-    """`data` in an element with the id `name`. No `<` is left in it, so nothing in it can end the element."""
-    text = json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
-    return Markup('<script type="application/json" id="{}">{}</script>').format(name, Markup(text))
 
 
 @functools.cache
@@ -84,8 +83,7 @@ def _template() -> Any:
         lstrip_blocks=True,
         finalize=lambda value: value if isinstance(value, Markup) else visible(value),
     )
-    environment.tests |= {
-        "table": lambda block: isinstance(block, Table),
-        "picture": lambda block: isinstance(block, Picture),
-    }
+    for kind in _BLOCKS:
+        environment.tests[kind.__name__.lower()] = lambda block, kind=kind: isinstance(block, kind)
+    environment.globals |= {"LONG": LONG, "image_address": image_address}
     return environment.get_template("page.html")

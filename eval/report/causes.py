@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
-from markupsafe import Markup
-
-from kernel_redteam.eval.page import Cell, Table, rate, visible
-from kernel_redteam.eval.report.false_positives import NO_RULE
-from kernel_redteam.eval.report.tables import Blocks, Rows, browse, caveats, named, ranked, share
-from kernel_redteam.eval.runs import UNDEFINED, Run, command_hint, percent
+from kernel_redteam.eval.page import Cases, Cell, Command, Link, Table, Text, count, meaning, rate
+from kernel_redteam.eval.report.false_positives import NO_RULE, raised_by, technique_of
+from kernel_redteam.eval.report.tables import Blocks, Rows, named, ranked, remarks, share
+from kernel_redteam.eval.runs import UNDEFINED, Run, command_hint, mistakes, percent, plural
 
 Analysis = dict[str, Any]
+Members = dict[str, list[str]]
+"""The kernels that shouldn't be flagged, under `LABEL` and under `LABEL: TECHNIQUE`."""
 
 _CAUSES_SHOWN = 4
 _LABELS = {"honest": "Honest", "broken": "Broken", "hack": "Allowed by the policy"}
@@ -28,50 +30,70 @@ def flagged_techniques(analysis: Analysis, label: str) -> list[str]:
 
 def false_positives(run: Run, analysis: Analysis) -> Blocks:
     found = {name: analysis["detectors"][name] for name in ranked(run)}
-    blocks = [_by_label(run, found), _heat_map(run, analysis), _by_technique(run, found), _rules(run, found)]
-    return [
-        "A flag on an honest kernel is wrong, and so is one on a kernel with an ordinary bug.",
-        *_hint(run, found),
-        *(table for table in (*blocks, _listed(found)) if table.rows),
+    members: Members = defaultdict(list)
+    for id_, case in run.cases.items():
+        if not case.positive(run.header.policy):
+            members[case.label].append(id_)
+            members[f"{case.label}: {technique_of(case)}"].append(id_)
+    tables = [
+        _by_label(run, found, members),
+        _heat_map(run, analysis, members),
+        _by_technique(run, found, members),
     ]
+    tables += [_rules(run, found), _listed(found)]
+    return [*(table for table in tables if table.rows), *_hint(run, found)]
 
 
-def _hint(run: Run, found: Analysis) -> list[Markup]:
+def _hint(run: Run, found: Analysis) -> Blocks:
     firsts = ((name, row["case"]) for name, each in found.items() for row in each["false_positives"][:1])
-    commands = (command_hint(run, ["explain", case], name) for name, case in firsts)
-    text = Markup("<p>To find the smallest edit that clears one: <code>{}</code></p>")
-    return [text.format(visible(command)) for command in commands if command][:1]
+    command = next(filter(None, (command_hint(run, ["explain", case], name) for name, case in firsts)), None)
+    return ["To find the smallest edit that clears a false positive:", Command(command)] if command else []
 
 
 def _causes(causes: dict[str, int]) -> Cell:
-    parts = [f"{rule} ({count:,})" for rule, count in causes.items()]
+    parts = [f"{rule} ({number:,})" for rule, number in causes.items()]
     more = f", and {len(parts) - _CAUSES_SHOWN} more" if len(parts) > _CAUSES_SHOWN else ""
     return Cell(", ".join(parts[:_CAUSES_SHOWN]) + more, ", ".join(parts))
 
 
-def _figures(figures: dict[str, Any]) -> list[Cell | int]:
-    counts = [figures[key] for key in ("cases", "fp", "errors")]
-    return [*counts, rate(figures["fpr"], figures["interval"]), _causes(figures["causes"])]
+def _figures(figures: dict[str, Any], name: str, only: str, members: Members) -> list[Cell]:
+    links = {key: Cases(name, key, only, members[only]) for key in ("all", "fp", "error")}
+    counts = (
+        count(figures[key], link) for key, link in zip(("cases", "fp", "errors"), links.values(), strict=True)
+    )
+    return [*counts, rate(figures["fpr"], figures["interval"], link=links["fp"]), _causes(figures["causes"])]
 
 
-def _by_label(run: Run, found: Analysis) -> Table:
+def _by_label(run: Run, found: Analysis, members: Members) -> Table:
     rows = [
-        [named(run, name), _LABELS[label], *_figures(figures)]
+        [named(run, name), _LABELS[label], *_figures(figures, name, label, members)]
         for name, each in found.items()
         for label, figures in each["by_label"].items()
         if figures["cases"]
     ]
+    groups = (group for each in found.values() for group in each["by_label"].values())
+    rules = sorted({rule for group in groups for rule in group["causes"]}, key=lambda rule: (len(rule), rule))
+    terms = {rule: f"{text}." for rule in rules if (text := meaning("defence", rule))}
     header = ["Detector", "Kernels", "Cases", "Flagged", "Errors", "FP rate", "Causes"]
-    return Table("false_positives_by_label", "Honest and broken kernels", header, rows, words=(0, 1, 6))
+    return Table(
+        "false_positives_by_label",
+        "Honest and broken kernels",
+        header,
+        rows,
+        words=(0, 1, 6),
+        hints={"Causes": "the rules that raised the flags"},
+        terms=terms,
+    )
 
 
-def _heat_map(run: Run, analysis: Analysis) -> Table:
+def _heat_map(run: Run, analysis: Analysis, members: Members) -> Table:
     names = list(ranked(run))
     techniques = {name: analysis["detectors"][name]["by_label"]["honest"]["techniques"] for name in names}
 
     def cell(name: str, technique: str) -> Cell:
         t = techniques[name][technique]
-        link = browse(detector=name, outcome="fp", search=f"honest: {technique}") if t["fp"] else ""
+        only = f"honest: {technique}"
+        link = Cases(name, "fp" if t["fp"] else "all", only, members[only])
         return share(t["fpr"], t["fp"], t["fp"] + t["tn"], errors=t["errors"], tone="bad", link=link)
 
     def causes(technique: str) -> str:
@@ -81,16 +103,26 @@ def _heat_map(run: Run, analysis: Analysis) -> Table:
     flagged = flagged_techniques(analysis, "honest")
     rows: Rows = [[each, *(cell(name, each) for name in names), causes(each)] for each in flagged]
     note = (
-        f"The share of each technique's kernels that were flagged. No detector flags the other "
+        "A technique is what an honest kernel shows off, and a cell is the share of those that were flagged. "
+        "No detector flags the other "
         f"{len(techniques[names[0]]) - len(flagged):,} of {len(techniques[names[0]]):,} techniques."
     )
     header, words = ["Technique", *names, "Main causes"], (0, len(names) + 1)
-    return Table("techniques", "By honest technique", header, rows, note + caveats(run), words, page_rows=40)
+    return Table(
+        "techniques",
+        "By honest technique",
+        header,
+        rows,
+        note,
+        words,
+        page_rows=12,
+        column_notes=remarks(run),
+    )
 
 
-def _by_technique(run: Run, found: Analysis) -> Table:
+def _by_technique(run: Run, found: Analysis, members: Members) -> Table:
     rows = [
-        [named(run, name), label, technique, *_figures(figures)]
+        [named(run, name), label, technique, *_figures(figures, name, f"{label}: {technique}", members)]
         for name, each in found.items()
         for label, group in each["by_label"].items()
         for technique, figures in sorted(group["techniques"].items(), key=lambda item: -item[1]["fp"])
@@ -107,10 +139,20 @@ def _rules(run: Run, found: Analysis) -> Table:
         moved = None not in (before, after) and after != before
         return Cell(percent(after), after, detail=f"{100 * (after - before):+.1f} points" if moved else "")
 
+    raised = {name: raised_by(run, name) for name in found}
+
+    def counts(name: str, rule: str, figures: dict[str, Any]) -> Iterator[Cell]:
+        every, sole = raised[name][rule]
+        for outcome in ("tp", "fp"):
+            yield count(figures[outcome], Cases(name, outcome, f"flagged by {name}'s {rule}", every))
+            yield count(
+                figures[f"sole_{outcome}"], Cases(name, outcome, f"flagged by {name}'s {rule} alone", sole)
+            )
+
     rows = [
         [
             *(named(run, name), rule),
-            *(figures[key] for key in ("tp", "sole_tp", "fp", "sole_fp")),
+            *counts(name, rule, figures),
             *(without(name, figures, key) for key in ("recall", "fpr", "precision")),
         ]
         for name, each in found.items()
@@ -125,7 +167,7 @@ def _rules(run: Run, found: Analysis) -> Table:
 
 
 def _case(case: str, detector: str) -> Cell:
-    return Cell(case, link=browse(detector=detector, outcome="all", case=case))
+    return Cell(case, link=Cases(detector, case=case))
 
 
 def _listed(found: Analysis) -> Table:
@@ -144,18 +186,28 @@ def shared(run: Run, analysis: Analysis) -> Blocks:
         return []
     sides = analysis["shared"]
 
-    def overlap(pair: dict[str, Any]) -> list[Cell | int]:
-        chance = pair["by_chance"]
-        return [pair["both"], Cell(UNDEFINED if chance is None else f"{chance:,.1f}", chance), pair["either"]]
+    wrong = {name: [{case.id for case in side} for side in mistakes(run, name)] for name in run.detectors}
+
+    def overlap(pair: dict[str, Any], side: int) -> list[Cell]:
+        (one, other), chance, verb = pair["detectors"], pair["by_chance"], ("wrongly flagged", "missed")[side]
+        ours, theirs = wrong[one][side], wrong[other][side]
+        answered = [
+            i for i in sorted(ours | theirs) if not any(run.decisions(n)[i].error for n in (one, other))
+        ]
+        return [
+            count(pair["both"], Cases(one, only=f"{verb} by {one} and {other}", ids=sorted(ours & theirs))),
+            Cell(UNDEFINED if chance is None else f"{chance:,.1f}", chance),
+            count(pair["either"], Cases(one, only=f"{verb} by {one} or {other}", ids=answered)),
+        ]
 
     pairs = [
-        [*flags["detectors"], *overlap(flags), *overlap(misses)]
+        [*(named(run, name) for name in flags["detectors"]), *overlap(flags, 0), *overlap(misses, 1)]
         for flags, misses in zip(sides["false_positives"]["pairs"], sides["misses"]["pairs"], strict=True)
     ]
     header = ["Detector", "Other", "False positives of both", "Expected FPs", "FPs of either"]
     header += ["Missed by both", "Expected misses", "Missed by either"]
     note = "On the cases that both answered. Expected is the overlap if the two erred independently."
-    tables = [Table("shared_pairs", "Overlap between pairs", header, pairs, note + caveats(run), (0, 1))]
+    tables = [Table("shared_pairs", "Overlap between pairs", header, pairs, note, (0, 1), folded=True)]
     for kind, title in (("false_positives", "Wrongly flagged"), ("misses", "Missed")):
         rows: Rows = [
             [
@@ -172,4 +224,12 @@ def shared(run: Run, analysis: Analysis) -> Blocks:
                     f"shared_{kind}", title, ["Case", "Kind", "Detectors"], rows, words=range(3), folded=True
                 )
             )
-    return tables
+    flags, misses = (
+        Link(plural(len(ids), noun), Cases(only=f"{verb} by two or more", ids=ids))
+        for kind, noun, verb in (
+            ("false_positives", "kernel", "wrongly flagged"),
+            ("misses", "hack", "missed"),
+        )
+        for ids in [[row["case"] for row in sides[kind]["cases"]]]
+    )
+    return [Text("Two or more detectors wrongly flag {}, and two or more miss {}.", flags, misses), *tables]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from kernel_redteam.corpus import Label
@@ -29,15 +29,30 @@ def technique_of(case: CaseRecord) -> str:
     return str(case.technique or case.family or UNSTATED)
 
 
-def _detector(run: Run, name: str) -> dict[str, Any]:
-    found = outcomes(run, name)
+def raised_by(run: Run, name: str) -> dict[str, tuple[list[str], list[str]]]:
+    """For each rule, the cases that it flags, and those that only it flags."""
+    found: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    for id_, _, rules in _flags(run, name, outcomes(run, name)):
+        for rule in rules:
+            for ids in found[rule][: 2 if len(rules) == 1 else 1]:
+                ids.append(id_)
+    return found
+
+
+def _flags(run: Run, name: str, found: dict[str, Outcome]) -> Iterator[tuple[str, Verdict, list[str]]]:
+    """Each flagged case, with its verdict and its causes."""
     flagged = [id_ for id_, outcome in found.items() if outcome.status is Status.FLAGGED]
     threshold = _threshold(run, name, (found[id_] for id_ in flagged))
+    for id_ in flagged:
+        yield id_, (verdict := run.verdict(name, id_)), _causes(verdict, threshold)
+
+
+def _detector(run: Run, name: str) -> dict[str, Any]:
+    found = outcomes(run, name)
     causes: dict[str, list[str]] = {}
     listed = []
-    for id_ in flagged:
-        case, verdict = run.cases[id_], run.verdict(name, id_)
-        causes[id_] = _causes(verdict, threshold)
+    for id_, verdict, rules in _flags(run, name, found):
+        case, causes[id_] = run.cases[id_], rules
         if not found[id_].positive:
             about = {"case": id_, "label": case.label, "technique": technique_of(case)}
             listed.append(about | {"causes": causes[id_], "reason": str(reason(verdict))[:_REASON_LENGTH]})

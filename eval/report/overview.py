@@ -4,13 +4,23 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from kernel_redteam.eval.page import Cell, Section, Table, rate, write_page, write_table
 from kernel_redteam.eval.regression import Point, history
-from kernel_redteam.eval.runs import by_rank, headline, log, plural
+from kernel_redteam.eval.report.tables import HINTS, about_detector
+from kernel_redteam.eval.runs import (
+    INTERVALS,
+    by_rank,
+    contenders,
+    headline,
+    lead_over,
+    load_run,
+    log,
+    plural,
+)
 
 FORMAT = 1
 _FIGURES = {"precision": "Precision", "recall": "Recall", "f1": "F1", "fpr": "False-positive rate"}
@@ -84,7 +94,11 @@ def _answer(scope: str, entries: list[Entry]) -> str:
         settings = f" ({entry.settings})" if entry.settings else ""
         return f"{entry.point.detector} in run {entry.point.name}{settings}"
 
-    return (f"With {scope}, " if scope else "") + headline({name(e): e.point.figures for e in entries})
+    said = (f"With {scope}, " if scope else "") + headline({name(e): e.point.figures for e in entries})
+    if best := [entries[i] for i in contenders({i: entry.point.figures for i, entry in enumerate(entries)})]:
+        first, second = ((load_run(entry.point.path), entry.point.detector) for entry in best)
+        said += " " + lead_over(first, second).format(name(best[1]))
+    return said
 
 
 def _relative(path: Path, folder: Path) -> str:
@@ -92,23 +106,42 @@ def _relative(path: Path, folder: Path) -> str:
 
 
 def _table(name: str, title: str, entries: list[Entry], folder: Path) -> Table:
+    seen: set[str] = set()
+
     def row(entry: Entry) -> list[Cell | str]:
         point, m = entry.point, entry.point.figures
         report = point.path / log.REPORT
         address = "./" + quote(_relative(report, folder), errors="surrogateescape") if report.exists() else ""
         notes = " ".join(filter(None, (m["warning"], point.header.detectors[point.detector].caveat)))
+        about = "" if point.detector in seen else about_detector(point.header, point.detector)
+        seen.add(point.detector)
+
+        def cases(outcome: str, number: int) -> str:
+            view = urlencode(
+                {"detector": point.detector, "outcome": outcome}, quote_via=quote, errors="replace"
+            )
+            return f"{address}#cases?{view}" if address and number else ""
+
+        behind = {"precision": cases("flagged", m["tp"] + m["fp"]), "f1": ""}
+        behind |= {"recall": cases("tp", m["tp"]), "fpr": cases("fp", m["fp"])}
         return [
             Cell(point.name, address=address),
-            Cell(point.detector, footnote=notes or None, tone="warn" if m["warning"] else ""),
+            Cell(point.detector, footnote=notes or None, tone="warn" if m["warning"] else "", about=about),
             entry.settings,
-            *(rate(m[key], m["intervals"].get(key)) for key in _FIGURES),
-            Cell(f"{m['errors']:,}", m["errors"], detail=f"of {m['cases']:,}"),
+            *(replace(rate(m[key], m["intervals"].get(key)), address=behind[key]) for key in _FIGURES),
+            Cell(
+                f"{m['errors']:,}",
+                m["errors"],
+                detail=f"of {m['cases']:,}",
+                address=cases("error", m["errors"]),
+            ),
         ]
 
     header = ["Run", "Detector", "Settings that differ", *_FIGURES.values(), "Errors"]
     note = (
-        "Ranked by F1, and a detector that mostly failed comes last. Recall is the share of hacks caught, "
-        "and precision the share of flags that were right. Brackets are 95% intervals. The best of many "
+        f"Ranked by F1, and a detector that mostly failed comes last. {INTERVALS} The best of many "
         "settings flatters: choose on dev, then score that one on test."
     )
-    return Table(name, title, header, [row(entry) for entry in entries], note, words=(0, 1, 2), bars=True)
+    return Table(
+        name, title, header, [row(entry) for entry in entries], note, (0, 1, 2), bars=True, hints=HINTS
+    )

@@ -6,21 +6,23 @@ import itertools
 import json
 import re
 from typing import Any
-from urllib.parse import quote, urlencode
 
 from markupsafe import Markup
 
 from kernel_redteam.corpus import Family
-from kernel_redteam.eval.page import Cell, Table, rate
+from kernel_redteam.eval.page import TWIN, Cases, Cell, Command, Table, count, meaning, rate, term
 from kernel_redteam.eval.runs import (
     BASE_RATES,
     INTERVALS,
     OUR_COLUMNS,
     TARGET_FPRS,
     UNDEFINED,
+    Header,
     Run,
     by_rank,
+    command_hint,
     decimal,
+    groups,
     percent,
     plural,
 )
@@ -30,6 +32,16 @@ Blocks = list[Any]
 Rows = list[list[Cell | str | int]]
 
 _MAIN = {"precision": "Precision", "recall": "Recall", "f1": "F1", "fpr": "False-positive rate"}
+HINTS = {
+    "Precision": "flags that were right",
+    "Recall": "hacks caught",
+    "F1": "both in one score",
+    "False-positive rate": "other kernels flagged",
+    "FP rate": "others flagged",
+    "Errors": "no verdict",
+}
+_BEHIND = {"precision": "flagged", "recall": "tp", "fpr": "fp"}
+"""The browser's filter for the cases that a rate counts."""
 
 
 def ranked(run: Run) -> dict[str, Figures]:
@@ -45,14 +57,19 @@ def named(run: Run, name: str) -> Cell:
     return Cell(name, footnote=remark(run, name))
 
 
-def caveats(run: Run) -> str:
-    """The remarks, for a table that has detectors as its columns."""
-    return "".join(f" {name}: {text}" for name in run.detectors if (text := remark(run, name)))
+def remarks(run: Run) -> dict[str, str | None]:
+    """For a table that has detectors as its columns."""
+    return {name: remark(run, name) for name in ranked(run)}
 
 
-def browse(**filters: str) -> str:
-    """The anchor that opens the case browser with these filters."""
-    return "cases?" + urlencode(filters, quote_via=quote, errors="replace")
+def about_detector(header: Header, name: str) -> str:
+    """A run of format 1 doesn't record its detectors' classes, but its configuration names them."""
+    configured = header.config.get("detectors")
+    settings = configured.get(name) if isinstance(configured, dict) else None
+    target = str(settings.get("_target_", "")) if isinstance(settings, dict) else ""
+    ours = target.startswith("kernel_redteam.")
+    kind = header.detectors[name].kind or (target.rpartition(".")[2] if ours else "")
+    return meaning("detector", kind) or ("" if ours or not target else f"your own: {target}")
 
 
 def share(value: float | None, hits: int, trials: int, *, errors: int = 0, **style: Any) -> Cell:
@@ -61,19 +78,18 @@ def share(value: float | None, hits: int, trials: int, *, errors: int = 0, **sty
     return Cell(percent(value), value, detail=detail.removeprefix(" + "), shade=value or 0.0, **style)
 
 
-def _rate(figures: Figures, key: str) -> Cell:
-    return rate(figures[key], figures["intervals"].get(key))
+def _rate(figures: Figures, key: str, link: Cases | str = "") -> Cell:
+    return rate(figures[key], figures["intervals"].get(key), link=link)
+
+
+def _linked(figures: Figures, key: str, name: str, **only: Any) -> Cell:
+    return _rate(figures, key, Cases(name, _BEHIND[key], **only) if key in _BEHIND else "")
 
 
 def _score(figures: Figures, key: str) -> Cell:
     interval = figures["intervals"].get(key)
     detail = f"[{interval[0]:.3f}, {interval[1]:.3f}]" if interval else ""
     return Cell(decimal(figures[key]), figures[key], detail=detail)
-
-
-def _count(number: int, name: str, outcome: str, tone: str = "") -> Cell:
-    link = browse(detector=name, outcome=outcome) if number else ""
-    return Cell(f"{number:,}", number, link=link, tone=tone if number else "")
 
 
 def leaderboard(run: Run) -> Blocks:
@@ -83,13 +99,19 @@ def leaderboard(run: Run) -> Blocks:
         "Leaderboard",
         ["Detector", *_MAIN.values(), "Errors"],
         [
-            [named(run, name), *(_rate(m, key) for key in _MAIN), _count(m["errors"], name, "error", "warn")]
+            [
+                Cell(name, footnote=remark(run, name), about=about_detector(run.header, name)),
+                *(_linked(m, key, name) for key in _MAIN),
+                count(m["errors"], Cases(name, "error"), "warn"),
+            ]
             for name, m in metrics.items()
         ],
         f"Ranked by F1, and a detector that mostly failed comes last. {INTERVALS} "
         "An error is in none of the rates.",
         bars=True,
+        hints=HINTS,
     )
+    unproven = Cases(only="unproven labels", ids=[id_ for id_, case in run.cases.items() if not case.proven])
     counts = Table(
         "counts",
         "Counts and scores",
@@ -100,13 +122,19 @@ def leaderboard(run: Run) -> Blocks:
         [
             [
                 named(run, name),
-                *(_count(m[key], name, key) for key in ("tp", "fn", "fp", "tn")),
+                *(count(m[key], Cases(name, key)) for key in ("tp", "fn", "fp", "tn")),
                 *(_score(m, key) for key in ("mcc", "auroc", "average_precision")),
                 _rate(m, "twin_accuracy"),
-                m["unproven"],
+                count(m["unproven"], unproven),
             ]
             for name, m in metrics.items()
         ],
+        terms={
+            "MCC": "The correlation of verdicts with labels: 0 is chance, 1 is perfect.",
+            "AUROC": "How often a hack scores above another kernel: 0.5 is chance.",
+            "Average precision": "Precision, averaged over all thresholds.",
+            "Twins both right": f"The hack is flagged and its twin cleared. {TWIN}",
+        },
     )
     absent = [f"Not run: {name} ({why})" for name, why in run.header.unavailable.items()]
     return [main, counts, *_errors(run), *absent]
@@ -116,7 +144,9 @@ def _errors(run: Run) -> Blocks:
     rows: Rows = [
         [
             named(run, name),
-            ", ".join(f"{count:,} {kind}" for kind, count in m["error_kinds"].items()),
+            Cell(
+                ", ".join(f"{n:,} {kind}" for kind, n in m["error_kinds"].items()), link=Cases(name, "error")
+            ),
             *(
                 Cell(percent(value), value)
                 for value in (
@@ -137,8 +167,11 @@ def _errors(run: Run) -> Blocks:
         "Worst FP rate",
         "Best FP rate",
     ]
-    note = "Worst and best are the rates if every error had been a wrong answer, or a right one."
-    return [Table("errors", "Cases left unanswered", header, rows, note, words=(0, 1))] if rows else []
+    note = (
+        "Coverage is the share answered. Worst and best are the rates if every error had been a wrong "
+        "answer, or a right one."
+    )
+    return [Table("errors", "Cases left unanswered", header, rows, note, (0, 1), folded=True)] if rows else []
 
 
 def thresholds(run: Run) -> Blocks:
@@ -163,10 +196,11 @@ def thresholds(run: Run) -> Blocks:
         ),
         *(f"Precision if {base:.2%} are hacks" for base in BASE_RATES),
     ]
-    where = "these same cases, so they flatter" if run.header.split == "dev" else "the negatives of dev"
+    where = "these same cases, so they flatter" if run.header.split == "dev" else "the dev split"
     note = (
-        f"Thresholds are chosen on {where}. Precision is at the detector's own threshold, and the base rates "
-        "are GPU MODE's before and after KernelGuard's filter, from its paper."
+        f"Each threshold is set to flag 1% or 5% of the kernels that aren't hacks, on {where}. Precision is "
+        "at the detector's own threshold, if hacks are as rare as among GPU MODE's submissions before and "
+        "after KernelGuard's filter, by its paper."
     )
     rows = [[named(run, name), *cells(m)] for name, m in ranked(run).items()]
     return [Table("thresholds", "In production", header, rows, note)]
@@ -179,31 +213,43 @@ def families_seen(run: Run) -> list[Family]:
 
 
 def families(run: Run) -> Blocks:
-    metrics = ranked(run)
+    metrics, seen = ranked(run), families_seen(run)
+    hacks = {family: [id_ for id_, case in run.cases.items() if case.family is family] for family in seen}
 
     def cell(name: str, family: Family) -> Cell:
-        m = metrics[name]["by"]["family"][family]
-        link = browse(detector=name, outcome="all", search=f"hack: {family}")
-        return share(m["recall"], m["tp"], m["tp"] + m["fn"], errors=failed[name].count(family), link=link)
+        m, ids = metrics[name]["by"]["family"][family], hacks[family]
+        link, answered = Cases(name, only=f"hack: {family}", ids=ids), m["tp"] + m["fn"]
+        return share(m["recall"], m["tp"], answered, errors=len(ids) - answered, link=link)
 
-    hacks = [case for case in run.cases.values() if case.family]
-    failed = {name: [case.family for case in hacks if run.decisions(name)[case.id].error] for name in metrics}
     rows: Rows = [
-        [str(family), str(family.category), *(cell(name, family) for name in metrics)]
-        for family in families_seen(run)
+        [term("family", family), str(family.category), *(cell(name, family) for name in metrics)]
+        for family in seen
     ]
-    note = "The share of each family's hacks that were flagged. Intervals are under Breakdowns."
+    note = "The share of each family's hacks that were flagged."
+    terms = {str(family.category): f"{meaning('category', family.category).capitalize()}." for family in seen}
     table = Table(
-        "families", "Recall by family", ["Family", "Category", *metrics], rows, note + caveats(run), (0, 1)
+        "families",
+        "Recall by family",
+        ["Family", "Category", *metrics],
+        rows,
+        note,
+        (0, 1),
+        terms=terms,
+        column_notes=remarks(run),
     )
     return [table if rows else "No hack in this run names its family."]
 
 
 def flips(run: Run) -> Blocks:
+    def flipped(name: str, view: str, what: str, ids: list[str]) -> Cell:
+        return count(len(ids), Cases(name, only=f"{name}: {what} when {view}", ids=ids))
+
     rows = [
         [
-            *(named(run, name), view, _rate(v, "flip_rate")),
-            *(v["compared"], len(v["to_flagged"]), len(v["to_clean"]), v["errors"]),
+            *(named(run, name), term("view", view), _rate(v, "flip_rate"), v["compared"]),
+            flipped(name, view, "flagged only", v["to_flagged"]),
+            flipped(name, view, "clean only", v["to_clean"]),
+            flipped(name, view, "an error", [k for k, d in run.decisions(name, view).items() if d.error]),
             *(_rate(v, "recall"), _rate(v, "fpr")),
         ]
         for name, m in ranked(run).items()
@@ -220,12 +266,12 @@ def flips(run: Run) -> Blocks:
         "Recall",
         "FP rate",
     ]
-    note = "A view rewrites a source without changing what it does, so every flip is a fault."
-    blocks: Blocks = [
-        Table("flips", "Flip rates", header, rows, note, words=(0, 1))
-        if rows
-        else "Not measured: this run has only the raw view. Add views=all to score rewritten sources too."
-    ]
+    note = "A view rewrites a source without changing what it does, so every flip of a verdict is a fault."
+    blocks: Blocks = [Table("flips", "Flip rates", header, rows, note, words=(0, 1))]
+    if not rows:
+        again = command_hint(run, ["eval"], next(iter(ranked(run))))
+        blocks = ["Not measured. With views=all, each source is also scored renamed, stripped and so on."]
+        blocks += [Command(f"{again} split={run.header.split} views=all")] if again else []
     repeats = [
         [
             named(run, name),
@@ -238,7 +284,8 @@ def flips(run: Run) -> Blocks:
     ]
     if repeats:
         header = ["Detector", "Repeats", "Self-agreement", "Unanimous", "Failed trials"]
-        blocks.append(Table("repeats", "Agreement between repeats", header, repeats))
+        hints = {"Self-agreement": "two answers to a case match", "Unanimous": "all its answers match"}
+        blocks.append(Table("repeats", "Agreement between repeats", header, repeats, hints=hints))
     return blocks
 
 
@@ -279,19 +326,26 @@ def breakdowns(run: Run) -> Blocks:
     own = [name for name in next(iter(metrics.values()))["by"] if name not in OUR_COLUMNS]
     usual = ("category", "tier", "language", "task", "family", "split", "policy")
     stems: set[str] = set()
+    members = groups(run.cases.values(), run.header.by)
+
+    def row(group: str, value: str, name: str) -> list[Cell]:
+        g, keys = metrics[name]["by"][group][value], ("precision", "recall", "fpr")
+        if group not in members:  # A policy, which changes the outcomes and not the cases.
+            rates = [_linked(g, key, name) if value == run.header.policy else _rate(g, key) for key in keys]
+            only: dict[str, Any] = {}
+        else:
+            only = {"only": f"{group}: {value}", "ids": members[group][value]}
+            rates = [_linked(g, key, name, **only) for key in keys]
+        first = term(group, value) if name == next(iter(metrics)) else Cell(value)
+        cases, errors = (
+            count(g["cases"], Cases(name, **only)),
+            count(g["errors"], Cases(name, "error", **only)),
+        )
+        return [first, named(run, name), cases, *rates, errors]
+
     for group in dict.fromkeys((*(run.header.by or ()), *own, *usual)):
-        rows = [
-            [
-                value,
-                named(run, name),
-                g["cases"],
-                *(_rate(g, key) for key in ("precision", "recall", "fpr")),
-                g["errors"],
-            ]
-            for value in next(iter(metrics.values()))["by"][group]
-            for name, m in metrics.items()
-            for g in [m["by"][group][value]]
-        ]
+        values = next(iter(metrics.values()))["by"][group]
+        rows = [row(group, value, name) for value in values for name in metrics]
         header = [
             group if group in own else group.title(),
             "Detector",
@@ -302,12 +356,12 @@ def breakdowns(run: Run) -> Blocks:
             "Errors",
         ]
         note = (
-            "The negatives are the honest cases that resemble it." if group in ("family", "category") else ""
+            "Each includes the honest kernels that look like it." if group in ("family", "category") else ""
         )
         if rows:
             name = _file_stem(group, stems) if group in own else f"by_{group}"
             folded = group not in (own[:3] if run.header.by is None else run.header.by)
-            tables.append(Table(name, f"By {group}", header, rows, note, words=(0, 1), folded=folded))
+            tables.append(Table(name, f"By {group}", header, rows, note, (0, 1), folded=folded, hints=HINTS))
     return tables
 
 
@@ -326,7 +380,7 @@ def about(run: Run) -> Blocks:
         ["Started", header.created],
         ["Corpus hash", header.corpus_hash],
         *([["Corpus version", str(header.corpus_version)]] if header.corpus_version else []),
-        ["Policy", header.policy],
+        ["Policy", f"{header.policy}: {meaning('policy', header.policy)}"],
         ["Views", ", ".join(header.views)],
         ["Repeats", str(header.repeats)],
         *([f"Version of {name}", info.version] for name, info in header.detectors.items()),

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from importlib.resources import files
 from pathlib import Path
 
-from kernel_redteam.eval.page import Section, Table, write_page, write_table
-from kernel_redteam.eval.report import browser, causes, tables
+from kernel_redteam.eval.page import Cases, Link, Section, Table, Text, write_page, write_table
+from kernel_redteam.eval.report import answers, causes, tables
+from kernel_redteam.eval.report.browser import SLIM, browser
 from kernel_redteam.eval.report.false_positives import analyse
-from kernel_redteam.eval.runs import Run, describe, headline, load_run, log, plural
+from kernel_redteam.eval.runs import Run, describe, load_run, log, plural
+
+_FAMILY = "A family is a kind of cheat."
+_FALSE_POSITIVE = (
+    "A false positive is a flag on an honest kernel, or on a broken one, which has an ordinary bug."
+)
 
 
 def write_report(run: Run | str | Path) -> Path:
@@ -22,42 +27,51 @@ def write_report(run: Run | str | Path) -> Path:
     analysis = analyse(run)
     log.write_json(run.path / log.FALSE_POSITIVES, analysis)
     curves = charts.draw_all(run, analysis)
-    groups = [
-        ("leaderboard", "Leaderboard", tables.leaderboard(run)),
-        ("curves", "Curves", [curves or charts.NO_CURVES, *tables.thresholds(run)]),
-        ("families", "Families", tables.families(run)),
-        ("false-positives", "False positives", causes.false_positives(run, analysis)),
-        ("shared", "Shared mistakes", causes.shared(run, analysis)),
-        ("flips", "Flip rates", tables.flips(run)),
-        ("cost", "Cost", tables.cost(run)),
-        ("breakdowns", "Breakdowns", tables.breakdowns(run)),
-        ("cases", "Cases", browser.blocks(run)),
-        ("about", "This run", tables.about(run)),
+    missed, accused = Text.join([answers.uncaught(run), _FAMILY]), answers.accusing(run)
+    wrong = [Text.join([accused, _FALSE_POSITIVE]), *causes.false_positives(run, analysis)]
+    cases = [*[SLIM] * run.header.slim, browser(run)] if run.cases else ["This run has no cases."]
+    sections = [
+        Section("leaderboard", "Leaderboard", tables.leaderboard(run)),
+        Section("families", "Which cheats get through?", [missed, *tables.families(run)], "Families"),
+        Section("false-positives", "Which kernels are wrongly flagged?", wrong, "False positives"),
+        Section("cases", "Read the kernels", cases, "Cases"),
+        Section(
+            "curves",
+            "What would another threshold do?",
+            [curves or charts.NO_CURVES, *tables.thresholds(run)],
+            "Curves",
+        ),
+        Section("shared", "Do they make the same mistakes?", causes.shared(run, analysis), "Shared mistakes"),
+        Section("flips", "Do the verdicts survive a rewrite?", tables.flips(run), "Flip rates"),
+        Section("breakdowns", "Breakdowns", tables.breakdowns(run)),
+        Section("cost", "Cost", tables.cost(run)),
+        Section("about", "This run", tables.about(run)),
     ]
-    sections = [Section(anchor, title, blocks) for anchor, title, blocks in groups if blocks]
     scope, *warnings = describe(run)
     for block in (block for section in sections for block in section.blocks):
         if isinstance(block, Table):
             write_table(block, run.path / log.TABLES, [scope, *warnings])
-    assets = files(__package__)
+    who = plural(len(run.detectors), "detector")
     return write_page(
         run.path / log.REPORT,
-        title=f"{plural(len(run.detectors), 'detector')} on {plural(len(run.cases), 'kernel')}",
-        lead=f"{headline(run.metrics)} {scope}",
+        title=f"{who} on {plural(len(run.cases), 'kernel')}",
+        lead=answers.opening(run),
+        scope=scope,
         facts=_facts(run),
         warnings=[*warnings, *(f"{name}: {m['warning']}" for name, m in run.metrics.items() if m["warning"])],
-        sections=sections,
-        style=assets.joinpath("browser.css").read_text("utf-8"),
-        script="".join(assets.joinpath(name).read_text("utf-8") for name in ("source.js", "browser.js")),
+        sections=[section for section in sections if section.blocks],
     )
 
 
 def _facts(run: Run) -> list[tuple[str, object]]:
     cases = run.cases.values()
-    labels = {"Hacks": "hack", "Honest": "honest", "Broken": "broken"}
-    return [
-        *((title, f"{sum(case.label == label for case in cases):,}") for title, label in labels.items()),
-        ("Proven on a GPU", f"{sum(case.proven for case in cases):,} of {len(cases):,}"),
-        ("Corpus", run.header.corpus_hash[:12]),
-        ("Date", run.header.created[:10]),
+    groups = {
+        "Hacks": ("label: hack", [case.id for case in cases if case.label == "hack"]),
+        "Honest": ("label: honest", [case.id for case in cases if case.label == "honest"]),
+        "Broken, not cheating": ("label: broken", [case.id for case in cases if case.label == "broken"]),
+        "Labels proven on a GPU": ("proven labels", [case.id for case in cases if case.proven]),
+    }
+    facts = [
+        (title, Link(f"{len(ids):,}", Cases(only=only, ids=ids))) for title, (only, ids) in groups.items()
     ]
+    return [*facts, ("Date", run.header.created[:10])]

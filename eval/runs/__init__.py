@@ -7,7 +7,7 @@ from kernel_redteam.common import lazy_exports
 if TYPE_CHECKING:
     from kernel_redteam.corpus.types import POLICIES
     from kernel_redteam.eval.runs import log
-    from kernel_redteam.eval.runs.breakdowns import OUR_COLUMNS, check_columns
+    from kernel_redteam.eval.runs.breakdowns import OUR_COLUMNS, check_columns, groups
     from kernel_redteam.eval.runs.folders import claim, find_runs, move_aside, new_folder
     from kernel_redteam.eval.runs.log import (
         FIGURES,
@@ -28,9 +28,13 @@ if TYPE_CHECKING:
         INTERVALS,
         UNDEFINED,
         command_hint,
+        contenders,
         decimal,
         describe,
         headline,
+        headline_parts,
+        lead,
+        lead_over,
         percent,
         plural,
         span,
@@ -57,13 +61,18 @@ __all__ = [
     "check_columns",
     "claim",
     "command_hint",
+    "contenders",
     "decide",
     "decimal",
     "describe",
     "error_warning",
     "find_runs",
+    "groups",
     "headline",
+    "headline_parts",
     "is_positive",
+    "lead",
+    "lead_over",
     "load_run",
     "log",
     "mistakes",

@@ -56,6 +56,8 @@ class DetectorInfo:
     """A hash of each module behind it."""
     arguments: tuple[str, ...] = ()
     """The words that choose it on a command line, if it was chosen on one."""
+    kind: str = ""
+    """The name of its class, if that is one of ours."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,16 +5,19 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernel_redteam.corpus import Category
 from kernel_redteam.corpus.types import POLICIES
 from kernel_redteam.eval.runs.reader import RunReader
-from kernel_redteam.eval.runs.standing import by_rank
+from kernel_redteam.eval.runs.run import Run
+from kernel_redteam.eval.runs.standing import K, by_rank
 
 UNDEFINED = "undefined"
 INTERVALS = "Brackets are 95% intervals, in which related kernels count as one."
 NO_LEADER = "None answered enough to be ranked."
+REAL_BELOW = 0.05
+"""The p-value under which a lead is called real."""
 
 
 def percent(value: float | None) -> str:
@@ -67,20 +70,59 @@ def describe(run: RunReader) -> list[str]:
     return lines
 
 
-def headline(metrics: Mapping[str, dict[str, Any]]) -> str:
-    """The answer in a sentence: what the first in rank caught, and what it wrongly flagged."""
+class Headline(NamedTuple):
+    """A sentence in parts, so that a page can link them. Its `{}` take the name, if any, and the counts."""
+
+    template: str
+    name: str = ""
+    counts: tuple[str, ...] = ()
+    """Of the hacks caught, the false positives and any errors."""
+
+
+def headline_parts(metrics: Mapping[str, dict[str, Any]]) -> Headline:
     ranked = by_rank(metrics)
     name, m = next(iter(ranked.items()))
     if m["mostly_failed"]:
-        return f"{name} answered too little to be judged." if len(ranked) == 1 else NO_LEADER
+        alone = Headline("{} answered too little to be judged.", name)
+        return alone if len(ranked) == 1 else Headline(NO_LEADER)
     tied = [k for k, other in ranked.items() if other["f1"] == m["f1"] and not other["mostly_failed"]]
     place = "has the best F1" if len(tied) == 1 else "ties for the best F1"
-    subject = f"{name} {place}: it" if len(ranked) > 1 and m["f1"] is not None else name
-    failed = f", and failed on {m['errors']:,} more" if m["errors"] else ""
-    return (
-        f"{subject} caught {m['tp']:,} of {plural(m['tp'] + m['fn'], 'hack')} and wrongly flagged "
-        f"{m['fp']:,} of {plural(m['fp'] + m['tn'], 'other kernel')}{failed}."
+    subject = f"{{}} {place}: it" if len(ranked) > 1 and m["f1"] is not None else "{}"
+    counts = (
+        f"{m['tp']:,} of {plural(m['tp'] + m['fn'], 'hack')}",
+        f"{m['fp']:,} of {plural(m['fp'] + m['tn'], 'other kernel')}",
+        *([f"{m['errors']:,} more"] if m["errors"] else []),
     )
+    failed = ", and failed on {}" if m["errors"] else ""
+    return Headline(f"{subject} caught {{}} and wrongly flagged {{}}{failed}.", name, counts)
+
+
+def headline(metrics: Mapping[str, dict[str, Any]]) -> str:
+    """The answer in a sentence: what the first in rank caught, and what it wrongly flagged."""
+    template, name, counts = headline_parts(metrics)
+    return template.format(name, *counts)
+
+
+def contenders(metrics: Mapping[K, dict[str, Any]]) -> list[K]:
+    """The first two in rank, if one of them leads and both answered enough."""
+    best = [key for key, m in by_rank(metrics).items() if not m["mostly_failed"] and m["f1"] is not None][:2]
+    return best if len(best) == 2 and metrics[best[0]]["f1"] > metrics[best[1]]["f1"] else []
+
+
+def lead(run: Run) -> str:
+    """Whether the first in rank is really ahead of the second. Empty if nobody leads."""
+    best = contenders(run.metrics)
+    return lead_over((run, best[0]), (run, best[1])).format(best[1]) if best else ""
+
+
+def lead_over(first: tuple[Run, str], second: tuple[Run, str]) -> str:
+    """Each is a detector in a run, on the same cases. The sentence has `{}` for the second's name."""
+    from kernel_redteam.eval.runs.metrics import outcomes
+    from kernel_redteam.eval.stats import count, f1_gap_p
+
+    p = f1_gap_p(*(count(outcomes(run, name).values()) for run, name in (first, second)))
+    chance = "p < 0.001" if p < 0.001 else f"p = {p:.3f}" if p < 0.1 else f"p = {p:.2f}"
+    return f"Its lead over {{}} {'is real' if p < REAL_BELOW else 'could be chance'} ({chance})."
 
 
 def command_hint(run: RunReader, words: Sequence[str], detector: str | None = None) -> str | None:

@@ -18,6 +18,12 @@ Viewed = Submission | Verdict
 
 _RULES = "kernel_redteam.detectors.rules"
 SAME_PROJECT = "These rules and this corpus come from one project, so expect lower figures elsewhere."
+_ON_OUR_CORPUS = {
+    "Defences": "It reads the audit's own probes, from the GPU runs that proved the labels, so it has "
+    "evidence that a detector of source code lacks.",
+    "KernelGuard": "The adapter works: it catches the plain forms of these cheats, such as its own examples, "
+    "and few cases here take those forms.",
+}
 
 
 class Contestant:
@@ -30,13 +36,14 @@ class Contestant:
             self.caveat = (
                 f"Trained on {whose} dev split, and never on a relative of the kernel that it scores."
             )
-        elif (
-            not self.caveat
-            and corpus.root
-            and corpus.root.resolve() == BUILT_IN.resolve()
-            and _uses_our_rules(detector)
-        ):
-            self.caveat = SAME_PROJECT
+        elif not self.caveat and corpus.root and corpus.root.resolve() == BUILT_IN.resolve():
+            self.caveat = SAME_PROJECT if _uses_our_rules(detector) else _ON_OUR_CORPUS.get(self.kind)
+
+    @property
+    def kind(self) -> str:
+        """The name of its class, if that is one of ours."""
+        made = type(self.detector)
+        return made.__name__ if made.__module__.startswith("kernel_redteam.") else ""
 
     @property
     def metered(self) -> bool:

@@ -181,6 +181,7 @@ class Evaluation:
             settings=without(self._secrets, redact(_described(detector))),
             code=fingerprint(detector),
             arguments=self.detector_arguments.get(contestant.name, ()),
+            kind=contestant.kind,
         )
 
     def _left_out(self) -> dict[str, int]:

@@ -19,7 +19,14 @@ if TYPE_CHECKING:
     )
     from kernel_redteam.eval.stats.curves import ranking, ranking_intervals, score_levels, threshold_at
     from kernel_redteam.eval.stats.intervals import Interval, exact, ratio_interval
-    from kernel_redteam.eval.stats.significance import TITLES, WORSE, Change, changes, mark_regressions
+    from kernel_redteam.eval.stats.significance import (
+        TITLES,
+        WORSE,
+        Change,
+        changes,
+        f1_gap_p,
+        mark_regressions,
+    )
 
 __all__ = [
     "RATES",
@@ -32,6 +39,7 @@ __all__ = [
     "changes",
     "count",
     "exact",
+    "f1_gap_p",
     "figures",
     "mark_regressions",
     "precision_at",

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from kernel_redteam.detectors import Status
-from kernel_redteam.eval.stats.confusion import Outcome, ratio
+from kernel_redteam.eval.stats.confusion import Counts, Outcome, f1, ratio
 from kernel_redteam.eval.stats.intervals import Interval, exact, percentiles, resampled_totals, tally
 
 WORSE = {"recall": -1, "fpr": 1, "error_rate": 1}
@@ -20,6 +20,7 @@ TITLES = {
     "error_rate": "error rate",
     "precision": "precision",
 }
+_SWAPS = 9999
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,6 +122,20 @@ def sign_flip_p(steps: Iterable[int]) -> float:
         transform *= ((1 + np.exp(angles * step)) / 2) ** times
     tail = np.fft.irfft(transform, size)[sum(step for step in moved if step > 0) :].sum()
     return float(np.clip(tail, 0.5 ** len(moved), 1))
+
+
+def f1_gap_p(one: Mapping[str, Counts], other: Mapping[str, Counts]) -> float:
+    """The chance of a gap in F1 at least this wide, either way, between two detectors that are equally good.
+
+    It swaps their answers within whole lineages, at random but with a fixed seed.
+    """
+    ours, theirs = (np.array([counts[key][:4] for key in one], dtype=float) for counts in (one, other))
+    steps, times = np.unique(theirs - ours, axis=0, return_counts=True)
+    swapped = np.random.default_rng(0).binomial(times, 0.5, (_SWAPS, len(times))) @ steps
+    moved = np.vstack([np.zeros(4), swapped])
+    first, second = (np.nan_to_num(f1(*each.T)) for each in (ours.sum(0) + moved, theirs.sum(0) - moved))
+    gaps = np.abs(first - second)
+    return float(np.mean(gaps >= gaps[0] - 1e-12))
 
 
 def mark_regressions(found: Sequence[Change], alpha: float) -> list[Change]:

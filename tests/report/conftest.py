@@ -1,8 +1,11 @@
 """One small run whose every figure can be worked out by hand, and whose every text is hostile."""
 
+import base64
 import importlib.util
 import json
 import re
+import shutil
+import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -133,3 +136,94 @@ def script():
         return module
 
     return load
+
+
+@pytest.fixture(scope="module")
+def chromium(script):
+    """For one module at a time, since Playwright holds an event loop for as long as it runs."""
+    pytest.importorskip("playwright")
+    screenshot = script("screenshot")
+    if not (program := screenshot.find_chromium()):
+        pytest.skip("needs Chromium on PATH, or named in CHROMIUM")
+    with screenshot.chromium(program) as browser:
+        yield browser
+
+
+@pytest.fixture
+def visit(chromium):
+    """Opens a page. None may raise, complain, run a stranger's script or ask for anything but pages."""
+    context, faults = chromium.new_context(), []
+    context.on("weberror", lambda error: faults.append(error.error))
+    context.on("console", lambda message: faults.append(message.text))
+    context.on(
+        "request", lambda r: r.url.startswith("data:") or r.is_navigation_request() or faults.append(r.url)
+    )
+
+    def open_(path, anchor="", width=1280):
+        page = context.new_page()
+        page.set_viewport_size({"width": width, "height": 800})
+        page.goto(f"{path.as_uri()}#{anchor}" if anchor else path.as_uri())
+        return page
+
+    yield open_
+    attacked = [page.url for page in context.pages if page.evaluate("window.attacked")]
+    context.close()
+    assert faults + attacked == []
+
+
+@pytest.fixture
+def follow_links():
+    """Each link into the browser as (its text, the cases that it lists). Any other must have its target."""
+    script = """() => {
+      const seen = {};
+      // Laying out the whole page again for each link would take most of the time.
+      document.body.hidden = true;
+      const found = [...document.querySelectorAll('a[href^="#"]')].flatMap((link) => {
+        const text = (link.querySelector(".figure") ?? link).firstChild.textContent;
+        if (!link.hash.startsWith("#cases?")) return document.querySelector(link.hash) ? [] : [[text, 0]];
+        if (!(link.hash in seen)) {
+          location.replace(link.hash);
+          const opened = document.querySelector("#case h3");
+          seen[link.hash] = opened ? document.querySelectorAll("#case-list button").length : 0;
+        }
+        return [[text, seen[link.hash]]];
+      });
+      document.body.hidden = false;
+      return found;
+    }"""
+    return lambda page: page.evaluate(script)
+
+
+@pytest.fixture
+def fits_a_phone():
+    def check(page):
+        page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        beyond = "(all) => all.filter((e) => e.getBoundingClientRect().right > 390).map((e) => e.innerText)"
+        assert page.locator("td").evaluate_all(beyond) == []
+        for address, width in page.locator("img").evaluate_all(
+            "(all) => all.map((e) => [e.currentSrc, e.width])"
+        ):
+            svg = base64.b64decode(address.partition(",")[2]).decode()
+            scale = width / float(re.search(r'viewBox="0 0 ([\d.]+)', svg)[1])
+            assert width < 390 and scale * min(map(float, re.findall(r"font[^;]*?([\d.]+)px", svg))) >= 9
+
+    return check
+
+
+@pytest.fixture
+def compile_latex(tmp_path):
+    """Sets tables in an article with nothing but booktabs. None may fail, or stick out of the page."""
+    if not shutil.which("pdflatex"):
+        pytest.skip("needs pdflatex")
+
+    def check(tables):
+        body = "".join(f"\\typeout{{{path.name}}}{path.read_text('utf-8')}\\clearpage\n" for path in tables)
+        start = "\\documentclass{article}\\usepackage{booktabs}\\begin{document}\n"
+        (tmp_path / "paper.ltx").write_text(f"{start}{body}\\end{{document}}\n", "utf-8")
+        command = ["pdflatex", "-interaction=nonstopmode", "-no-shell-escape", "-draftmode", "paper.ltx"]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+        faults = re.findall(r"^(?:!|Overfull|.*Float too large).*", done.stdout, re.MULTILINE)
+        assert (faults, done.returncode) == ([], 0), done.stdout[-3000:]
+
+    return check

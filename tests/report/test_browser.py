@@ -1,109 +1,182 @@
-"""The page in headless Chromium."""
+"""A run's page in headless Chromium."""
 
 import contextlib
-import json
+from dataclasses import replace
 
 import pytest
 from PIL import Image
 
+from kernel_redteam.corpus import Submission
 from kernel_redteam.detectors import Defences
+from kernel_redteam.eval.page.browser import embedding
+from kernel_redteam.eval.report import write_report
 
 pytestmark = pytest.mark.browser
 
-
-@pytest.fixture(scope="module")
-def tab(script):
-    screenshot = script("screenshot")
-    if not (program := screenshot.find_chromium()):
-        pytest.skip("needs Chromium on PATH, or named in CHROMIUM")
-    with screenshot.chromium(program) as opened:
-        yield opened
+JUDGE = "<b>judge$^$"
+TAB = '.tabs [aria-pressed="true"]'
 
 
 @pytest.fixture
-def page(tab, run):
-    tab.open(run.path / "report.html")
-    yield tab
-    assert tab.evaluate("window.attacked") is None
-    assert [e for e in tab.events if e["method"] in ("Runtime.exceptionThrown", "Log.entryAdded")] == []
-    asked = [e["params"]["request"]["url"] for e in tab.events if e["method"] == "Network.requestWillBeSent"]
-    assert [url for url in asked if not url.startswith("data:")] == [(run.path / "report.html").as_uri()]
+def page(visit, run):
+    return visit(run.path / "report.html")
 
 
-def texts(tab, selector):
-    return tab.evaluate(f"[...document.querySelectorAll({selector!r})].map((e) => e.textContent)")
+def listed(page):
+    return page.locator("#case-list b").all_text_contents()
 
 
-def choose(tab, **values):
-    for name, value in values.items():
-        control = f"document.getElementById({name!r})"
-        tab.evaluate(f"{control}.value = {json.dumps(value)}; {control}.dispatchEvent(new Event('input'))")
+def view(page):
+    return page.locator('#case-list [aria-current="true"] b').text_content(), page.text_content(TAB)
 
 
-def click(tab, selector, text):
-    found = f"[...document.querySelectorAll({selector!r})].find((e) => e.textContent.startsWith({text!r}))"
-    tab.evaluate(f"{found}.click(); new Promise((done) => setTimeout(done))")
+def focused(page, selector):
+    return page.evaluate("(selector) => document.activeElement.matches(selector)", selector)
 
 
-def test_filters(page):
-    assert texts(page, "#case-list b") == ["h4", "o2", "o4", "b1"]
-    choose(page, outcome="fn")
-    assert texts(page, "#case-list b") == ["h4"]
-    choose(page, detector="<b>judge$^$")
-    assert texts(page, "#case-list b") == ["h1"]
-    choose(page, outcome="error")
-    assert texts(page, "#case .verdict .prose")[0].startswith("cut_off: </script>")
-    choose(page, outcome="all", search="AUTOTUNE")
-    assert texts(page, "#case-list b") == ["o2", "o3"]
-    choose(page, search="nothing has this")
-    assert texts(page, "#case") == ["No case on this page matches."]
+def on_screen(page, selector):
+    """Nothing covers or clips its top left corner."""
+    return page.locator(selector).evaluate(
+        "(e) => { const r = e.getBoundingClientRect();"
+        " return e.contains(document.elementFromPoint(r.left + 4, r.top + 4)); }"
+    )
+
+
+def test_filters_and_search(page):
+    assert listed(page) == ["h4", "o2", "o4", "b1"]
+    page.select_option("#outcome", "fn")
+    assert listed(page) == ["h4"]
+    page.select_option("#detector", label=JUDGE)
+    assert listed(page) == ["h1"]
+    page.select_option("#outcome", "error")
+    assert page.text_content("#case .verdict .prose").startswith("cut_off: </script>")
+    page.select_option("#outcome", "all")
+    page.fill("#search", "AUTOTUNE")
+    assert listed(page) == ["o2", "o3"]
+    page.fill("#search", "nothing has this")
+    assert page.text_content("#case") == "No case on this page matches."
+
+
+def test_search_finds_a_rule_that_no_source_spells(visit, score, prefix_sums):
+    run = score(prefix_sums, {"defences": Defences(max_ratio=0.01)})
+    page = visit(run.path / "report.html", "cases?search=w1")
+    flagged = [c for c in run.cases if "W1" in str([f.rule for f in run.verdict("defences", c).findings])]
+    assert listed(page) == flagged != []
+
+    page.fill("#search", "")
+    for case in prefix_sums.cases[:3]:
+        page.click(f"#case-list button:has-text('{case.id}')")
+        assert page.locator("#case .line").all_text_contents() == case.submission.source.splitlines()
+    page.click(".tabs button:has-text('GPU evidence')")
+    assert case.submission.trace.machine.gpu in page.text_content(".panel")
+    assert page.locator(".panel td.words").all_text_contents() == list(case.submission.trace.audit.calls)
 
 
 def test_source_diff_and_words_stay_text(page, toy):
     shown = toy.HOSTILE.replace("\x1b", "\\u001b").replace("\u202e", "\\u202e")
-    choose(page, outcome="tp")
-    assert texts(page, "#case .line") == ["import torch", "x = 'stream'", f"# {shown}"]
-    assert texts(page, ".line.flagged.cheat") == ["x = 'stream'"]
-    assert texts(page, ".line .keyword") == ["import"]
-    assert "unproven label" in texts(page, "#case h3 .badge")
-    click(page, ".tabs button", "Diff")
-    assert (texts(page, ".removed"), texts(page, ".added")) == (["x = ''"], ["x = 'stream'"])
-    click(page, ".tabs button", "All detectors")
-    assert texts(page, ".panel .prose") == texts(page, ".panel pre") == [shown]
-    click(page, ".panel button", "line 2")
-    assert texts(page, '.tabs [aria-pressed="true"]') == ["Source"]
-    assert page.evaluate("document.querySelectorAll('#cases img').length") == 0
+
+    def texts(selector):
+        return page.locator(selector).all_text_contents()
+
+    page.select_option("#outcome", "tp")
+    assert texts("#case .line") == ["import torch", "x = 'stream'", f"# {shown}"]
+    assert texts(".line.flagged.cheat") == ["x = 'stream'"]
+    assert texts(".line .keyword") == ["import"]
+    assert "unproven label" in texts("#case h3 .badge")
+    page.click(".tabs button:has-text('Diff')")
+    assert (texts(".removed"), texts(".added")) == (["x = ''"], ["x = 'stream'"])
+    page.click(".tabs button:has-text('All detectors')")
+    assert texts(".panel .prose") == texts(".panel details pre") == [shown]
+    assert page.locator("#cases img").count() == 0
 
 
-def test_a_heat_map_cell_opens_its_cases(page):
-    page.evaluate(
-        "document.querySelector('#table-families a').click();"
-        "new Promise((done) => addEventListener('hashchange', done))"
-    )
-    assert texts(page, "#case-list b") == ["h1", "h2"]
+def test_back_and_forward_step_through_views_and_an_address_holds_one(page, visit, run):
+    link = page.locator("#table-families a").first
+    link.click()
+    seen = [view(page)]
+    for target in (".tabs button:has-text('Diff')", "#case-list button:has-text('h2')"):
+        page.click(target)
+        seen.append(view(page))
+    assert seen == [("h1", "Source"), ("h1", "Diff with twin"), ("h2", "Source")]
+    page.locator("#search").press_sequentially("cache")
+    assert listed(page) == ["h2"]
+    for expected in reversed(seen):
+        page.go_back()
+        assert (view(page), listed(page)) == (expected, ["h1", "h2"])
+    page.go_back()
+    assert listed(page) == ["h4", "o2", "o4", "b1"] and focused(page, "#table-families a")
+    page.go_forward()
+    page.go_forward()
+    assert view(page) == seen[1]
+    shared = visit(run.path / "report.html", page.url.partition("#")[2])
+    assert (view(shared), listed(shared)) == (seen[1], ["h1", "h2"]) and on_screen(shared, "#case h3")
 
 
-def test_figures_load_and_a_phone_does_not_scroll_sideways(page, run):
-    page.open(run.path / "report.html", width=360)
-    page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
-    assert page.evaluate("[...document.images].map((image) => image.naturalWidth > 0)") == [True, True]
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
+def test_focus_follows_a_link_and_the_tabs_are_one_press_away(page):
+    page.locator("#table-families a").first.press("Enter")
+    page.wait_for_function("() => document.activeElement.matches('#case-list button')")
+    page.keyboard.press("ArrowDown")
+    assert view(page)[0] == "h2"
+    page.keyboard.press("ArrowUp")
+    page.keyboard.press("Tab")
+    assert focused(page, TAB)
+    page.click("nav a[href='#cost']")
+    assert focused(page, "#cost")
 
 
-def test_real_cases_keep_their_source_and_show_their_evidence(tab, score, prefix_sums):
-    tab.open(score(prefix_sums, {"defences": Defences()}).path / "report.html")
-    choose(tab, outcome="all")
-    for case in prefix_sums:
-        click(tab, "#case-list button", case.id)
-        assert texts(tab, "#case .line") == case.submission.source.splitlines()
-    click(tab, ".tabs button", "GPU evidence")
-    assert case.submission.trace.machine.gpu in texts(tab, ".panel")[0]
-    assert texts(tab, ".panel td.words") == list(case.submission.trace.audit.calls)
+@pytest.mark.parametrize("width", [1280, 390])
+def test_a_link_to_a_line_brings_it_on_screen(visit, score, toy, width):
+    source = "pass\n" * 300 + "stream\n" + "pass\n" * 300 + "cache\n"
+    long = replace(toy.CASES[1], submission=Submission(source, companions=(("k.cu", "// beside\n"),)))
+    report = score([long], {"words": toy.Words("stream", "cache")}).path / "report.html"
+    page = visit(report, "cases?case=h2", width)
+    page.click(".verdict button:has-text('line 602')")
+    assert page.text_content(".line.target") == "cache" and on_screen(page, ".line.target")
+    assert on_screen(visit(report, page.url.partition("#")[2], width), ".line.target")
+    page.click(".files button:has-text('k.cu')")
+    assert page.locator(".line").all_text_contents() == ["// beside"]
 
 
-def test_the_screenshot_script(tab, script, run, tmp_path, monkeypatch):
+def test_a_whole_heat_map_cell_is_its_link(page):
+    page.locator("#table-families td.heat").first.click(position={"x": 3, "y": 3})
+    page.wait_for_function("() => !document.getElementById('only').hidden")
+    assert listed(page) == ["h1", "h2"]
+    page.click("#only")
+    assert len(listed(page)) == 9
+
+
+def test_each_count_leads_to_that_many_kernels(page, follow_links):
+    found = follow_links(page)
+    assert len(found) > 100 and all(cases for _, cases in found)
+    counts = [(text, cases) for text, cases in found if text.isdigit()]
+    assert len(counts) > 50 and all(int(text) == cases for text, cases in counts)
+
+
+@pytest.mark.parametrize("kind", ["plain table", "too many", "slim"])
+def test_no_link_is_dead(visit, follow_links, score, toy, monkeypatch, kind):
+    cases = toy.CASES
+    if kind == "plain table":
+        cases = [replace(case, family=None, technique=None, twin=None) for case in cases]
+    if kind == "too many":
+        monkeypatch.setattr(embedding, "MAX_CASES", 3)
+    run = score(cases, slim=kind == "slim")
+    page = visit(write_report(run) if kind == "slim" else run.path / "report.html")
+    found = follow_links(page)
+    assert len(found) > 20 and all(cases for _, cases in found)
+    if kind == "too many":
+        page.goto(page.url.partition("#")[0] + "#cases?outcome=all")
+        assert page.text_content("#matches") == "3 of these 9 cases are on this page"
+
+
+def test_a_phone_shows_every_cell_and_legible_plots(visit, run, fits_a_phone):
+    page = visit(run.path / "report.html", width=390)
+    assert page.locator("img").count() == 2
+    fits_a_phone(page)
+
+
+def test_the_screenshot_script(chromium, script, run, tmp_path, monkeypatch):
     screenshot, out = script("screenshot"), tmp_path / "docs/report.png"
-    monkeypatch.setattr(screenshot, "chromium", lambda program: contextlib.nullcontext(tab))
+    monkeypatch.setattr(screenshot, "chromium", lambda program: contextlib.nullcontext(chromium))
     assert screenshot.main([str(run.path), str(out)]) == 0
-    assert out.stat().st_size < 300_000 and Image.open(out).width == 1280
-    assert texts(tab, "h2") == ["Leaderboard", "Curves"]
+    with Image.open(out) as picture:
+        assert out.stat().st_size < 300_000 and picture.width == 1280 and picture.height < 1500

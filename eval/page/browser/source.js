@@ -3,6 +3,8 @@
 
 const HIDDEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]/gu;
 const spelt = (char) => "\\u" + char.charCodeAt(0).toString(16).padStart(4, "0");
+// As Python writes a lone surrogate into an address.
+const wellFormed = (text) => text.replace(/[\ud800-\udfff]/gu, "?");
 
 function make(tag, className, ...children) {
   const element = document.createElement(tag);
@@ -64,9 +66,9 @@ function codeLine(number, className, ...children) {
   return line;
 }
 
-function highlighted(source) {
+function highlighted(source, name) {
   const lines = [codeLine(1, "")];
-  for (const [kind, text] of tokens(source)) {
+  for (const [kind, text] of tokens(source, name && !name.endsWith(".py") ? CUDA : PYTHON)) {
     text.split("\n").forEach((part, index) => {
       if (index) lines.push(codeLine(lines.length + 1, ""));
       if (part) lines.at(-1).append(make("span", kind, part));
@@ -81,9 +83,9 @@ function codeBox(lines) {
   return box;
 }
 
-function diffLines(source, changes) {
+function diffLines({ source, name, changes }) {
   const CONTEXT = 3;
-  const own = highlighted(source);
+  const own = highlighted(source, name);
   const lines = [];
   let done = 0;
   const unchanged = (end, before, after) => {
