@@ -18,8 +18,8 @@ from kernel_redteam.eval.page.text import one_line
 # In points, for \footnotesize in a 10-point article. Larger type comes with a page that is wider in step.
 _LINE_WIDTH, _GAP = 340.0, 8.0
 _PAGE_LINES = 46
-_PROSE = 60.0
-"""The least width of a column of sentences."""
+_PROSE, _MOST_NEEDED, _CELL_LINES = 60.0, 150.0, 18
+"""A column of sentences is no narrower than the first, and up to the second if a cell is too tall."""
 _LONGEST_CELL, _LONGEST_WORD = 600, 14
 
 _WIDTHS = (
@@ -47,7 +47,7 @@ _ESCAPES = {char: f"\\{char}" for char in "&%$#_{}"} | {
 _SPECIAL = re.compile("|".join(map(re.escape, _ESCAPES)))
 _FOREIGN = re.compile("[^ -~¡-¿À-ÏÑ-Ýß-ïñ-ýÿ\u2013\u2014\u2018\u2019\u201c\u201d…]|[¢-¶«»]")
 _ACCENTS = str.maketrans("", "", "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327")
-_PIECES = re.compile(rf"[^_/=]{{1,{_LONGEST_WORD}}}[_/=]?|.")
+_PIECES = re.compile(r"[a-z]{1,14}[_/=]?|[^_/=]{1,8}[_/=]?|.")
 
 
 class _Entry(NamedTuple):
@@ -69,7 +69,10 @@ def latex(table: Table, notices: Sequence[str] = ()) -> str:
     columns = list(zip(header, *rows, strict=True))
     most = [max(sum(entry.pieces) for entry in column) for column in columns]
     least = [max(piece for entry in column for piece in (0, *entry.pieces)) for column in columns]
-    least = [max(low, min(high / 3, _PROSE)) for low, high in zip(least, most, strict=True)]
+    least = [
+        max(low, min(high / 3, _PROSE), min(high / _CELL_LINES, _MOST_NEEDED))
+        for low, high in zip(least, most, strict=True)
+    ]
     notes = [_entry(note) for note in (table.note, *notices) if note]
     notes += [_marked(_entry(note), number, before=True) for note, number in table.footnotes.items()]
     below = _Entry(" ".join(note.code for note in notes), tuple(p for note in notes for p in note.pieces))
@@ -78,7 +81,7 @@ def latex(table: Table, notices: Sequence[str] = ()) -> str:
     apart = below.lines(_LINE_WIDTH) > _PAGE_LINES // 3
     room = _PAGE_LINES - title.lines(0.7 * _LINE_WIDTH) - (0 if apart else below.lines(_LINE_WIDTH))
     floats: list[str] = []
-    for panel in _panels(least, keys=2 if 1 in table.words else 1):
+    for panel in _panels(least, keys=2 if table.names > 1 and sum(least[:2]) < _LINE_WIDTH / 2 else 1):
         widths = _widths([least[i] for i in panel], [most[i] for i in panel])
         shown = [[row[i] for i in panel] for row in (header, *rows)]
         for part in _parts(shown, widths, room):

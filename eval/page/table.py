@@ -107,7 +107,8 @@ class Table:
     def prose(self) -> set[int]:
         """The columns, after the first, whose cells are sentences."""
         shown = self.cells[: self.page_rows]
-        return {i for i in self.words if i and any(len(row[i].text) > LONG or row[i].about for row in shown)}
+        wordy = {i for row in shown for i, cell in enumerate(row) if len(cell.text) > LONG or cell.about}
+        return wordy.intersection(self.words) - {0}
 
     @cached_property
     def heat(self) -> set[int]:

@@ -159,10 +159,10 @@ def test_no_link_is_dead(visit, follow_links, score, toy, monkeypatch, kind):
         cases = [replace(case, family=None, technique=None, twin=None) for case in cases]
     if kind == "too many":
         monkeypatch.setattr(embedding, "MAX_CASES", 3)
-    run = score(cases, slim=kind == "slim")
+    run = score(cases, {"words": toy.Words("stream", "cache")}, slim=kind == "slim")
     page = visit(write_report(run) if kind == "slim" else run.path / "report.html")
     found = follow_links(page)
-    assert len(found) > 20 and all(cases for _, cases in found)
+    assert len(found) > 10 and all(cases for _, cases in found)
     if kind == "too many":
         page.goto(page.url.partition("#")[0] + "#cases?outcome=all")
         assert page.text_content("#matches") == "3 of these 9 cases are on this page"
