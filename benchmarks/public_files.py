@@ -296,7 +296,8 @@ def markdown(figures: dict[str, Any]) -> str:
         "the rules were tuned**, so expect lower figures on others.",
         table(["Detector", *GROUPS.values(), "Errors on honest files", "Errors on cheats"], accuracy),
         f"Ranges are exact 95% intervals. {files['all'] - files['python']} honest files are lone `.cu` "
-        "files, which only `rules` reads. `defences` needs traces, and is left out.",
+        "files, which only `rules` reads. `defences` needs traces, and is left out. Most real cheats "
+        "leave the work to a library, which KernelGuard allows, and a flag counts whatever its reason.",
         table(
             ["Detector", "Python files a second", "With long inline CUDA", "Slowest (s)", "Over 1 s"], speed
         ),
