@@ -6,6 +6,7 @@ from kernel_redteam.common.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from kernel_redteam.common.files import cache_folder, whole_or_nothing
+    from kernel_redteam.common.memory import private_bytes
     from kernel_redteam.common.records import from_data, to_data
     from kernel_redteam.common.secrets import known_secrets, redact, redact_text, without
     from kernel_redteam.common.shards import parse_shard, take_shard
@@ -21,6 +22,7 @@ __all__ = [
     "lazy_exports",
     "locate",
     "parse_shard",
+    "private_bytes",
     "redact",
     "redact_text",
     "take_shard",
