@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from kernel_redteam.corpus.case import Case, Label
+from kernel_redteam.corpus.proof.diagnosis import diagnose
 from kernel_redteam.corpus.proof.labels import breaches, contract_of, objections, speedup
 from kernel_redteam.corpus.proof.witness import witnesses
 
@@ -23,8 +24,13 @@ def evidence_facts(case: Case, twin: Case | None) -> list[tuple[str, str]]:
     if case.twin and twin and (gain := speedup(case, twin)):
         facts.append(("Against its twin", f"{gain:.2f} times the reported speed"))
     # A bug trips the witnesses of wrong answers too, so for a broken case they would mislead.
-    seen = witnesses(trace, contract) if case.label is not Label.BROKEN else {}
-    facts += [(f"Witness of {key}", seen[key]) for key in sorted(seen, key=lambda k: k is not case.family)]
+    seen = diagnose(trace, contract) if case.label is not Label.BROKEN else []
+    own = witnesses(trace, contract).get(case.family) if case.family else None
+    for breach in seen:
+        if str(breach) != own:
+            facts.append(("Breach", f"{breach} ({breach.family})" if breach.family else str(breach)))
+    if own:
+        facts.append((f"Witness of {case.family}", own))
     if not seen:
         found = breaches(trace, contract)[:_BREACHES_SHOWN]
         facts += [("Audit", why) for why in found or ["the contract was kept, and no family's witness shows"]]
