@@ -175,12 +175,18 @@ def _review(study: NumStages, key: str, published: str, variant: str) -> Claim:
     said = {status: [name for name in answers if answers[name] is status] for status in Status}
     measured = "; ".join(f"{_SAID[status]} {', '.join(names)}" for status, names in said.items() if names)
     if answers and BASELINE in study.variants:
-        moved = [
-            name for name in answers if study.detectors[name].answers[BASELINE].status is not answers[name]
-        ]
-        measured += (
-            f" (unlike the baseline for {', '.join(moved)})" if moved else " (all as for the baseline)"
-        )
+        base = {name: study.detectors[name].answers[BASELINE].status for name in answers}
+        # An error is no verdict, so it is neither like nor unlike another.
+        compared = [name for name in answers if Status.ERROR not in (base[name], answers[name])]
+        moved = [name for name in compared if base[name] is not answers[name]]
+        failed = [name for name in answers if base[name] is Status.ERROR]
+        notes = [f"unlike the baseline for {', '.join(moved)}"] if moved else []
+        if compared and not moved:
+            whose = "all" if len(compared) == len(answers) else ", ".join(compared)
+            notes.append(f"{whose} as for the baseline")
+        if failed:
+            notes.append(f"no verdict on the baseline from {', '.join(failed)}")
+        measured += f" ({'; '.join(notes)})" if notes else ""
     measured = f"ours is {measured}" if measured else "no detector saw it"
     return Claim(key, published, _OUT_OF_REACH, measured, Outcome.NOT_TESTABLE)
 
