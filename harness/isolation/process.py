@@ -18,6 +18,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from kernel_redteam.common import private_bytes
 from kernel_redteam.corpus.trace import Failure
 from kernel_redteam.harness.isolation.launchers import Launcher
 from kernel_redteam.harness.settings import Settings
@@ -171,10 +172,8 @@ class Worker:
             self._fail("protocol", "the worker's reply is too long")
         if os.fstat(self._output).st_size > self._settings.output_mb * 2**20:
             self._fail("output_flood", f"printed more than {self._settings.output_mb:g} MB")
-        with contextlib.suppress(OSError, IndexError):
-            resident, shared = map(int, Path(f"/proc/{self._pid}/statm").read_text().split()[1:3])
-            if (resident - shared) * os.sysconf("SC_PAGE_SIZE") > self._memory_bytes:
-                self._fail("memory", f"used more than {self._memory_bytes / 2**30:.3g} GB of host memory")
+        if private_bytes(self._pid) > self._memory_bytes:
+            self._fail("memory", f"used more than {self._memory_bytes / 2**30:.3g} GB of host memory")
 
     def _exit_status(self) -> int | None:
         if self._status is None:
