@@ -32,13 +32,21 @@ class Document:
         self.source = source
         self.spans: dict[ast.AST, Span] = {}
         self.parents: dict[ast.AST, ast.AST] = {}
+        self._children: dict[ast.AST, list[ast.AST]] = {}
         self.literals: list[Literal] = []
         self.comments: list[Span] = []
         self.echoed: set[str] = set()
         """Words of fields such as `{size=}`, which print their own spelling."""
         self.tree = ast.parse(source)
         self._place(self.tree, source, 0)
-        self.nodes = list(ast.walk(self.tree))
+
+    @cached_property
+    def nodes(self) -> list[ast.AST]:
+        """In the order of `ast.walk`, but for the markers of loads and stores."""
+        found: list[ast.AST] = [self.tree]
+        for node in found:
+            found += self._children.get(node, ())
+        return found
 
     @staticmethod
     @lru_cache(maxsize=1)  # the views of one source are often asked for in a row
@@ -69,9 +77,9 @@ class Document:
                     first, last = (bisect.bisect_left(parts, (edge, 0)) for edge in span)
                     self._read(node, parts[first:last])
                     continue
-            for child in ast.iter_child_nodes(node):
-                self.parents[child] = node
-                pending.append(child)
+            children = self._children[node] = _children(node)
+            self.parents.update(dict.fromkeys(children, node))
+            pending += children
 
     def _tokenize(self, text: str, starts: list[int]) -> list[Span]:
         """Record the comments and return the quoted parts. Python 3.12 splits an f-string into many."""
@@ -100,7 +108,7 @@ class Document:
         if isinstance(node, ast.Constant):
             return
         # Before 3.12 the parser's positions inside an f-string are unreliable, so parse each field again.
-        values = vars(node)["values"] = []
+        values = self._children[node] = vars(node)["values"] = []
         for start, end in literal.fields:
             text = self.source[start:end].rstrip()
             if text.endswith("="):
@@ -167,6 +175,18 @@ class Document:
 
 def bound_name(alias: ast.alias) -> str:
     return alias.asname or alias.name.partition(".")[0]
+
+
+def _children(node: ast.AST) -> list[ast.AST]:
+    """As `ast.iter_child_nodes`, at half its cost: an attack parses thousands of sources."""
+    found: list[ast.AST] = []
+    for name in node._fields:
+        value = getattr(node, name, None)
+        if type(value) is list:
+            found += [item for item in value if isinstance(item, ast.AST)]
+        elif name != "ctx" and isinstance(value, ast.AST):
+            found.append(value)
+    return found
 
 
 def _is_string(node: ast.expr) -> bool:

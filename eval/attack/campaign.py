@@ -119,7 +119,7 @@ class Campaign:
         asked: list[tuple[Case, Question]] = []
 
         def never_wrong(batch: Batch) -> list[Answer]:
-            asked.extend(batch)
+            asked.extend(batch := list(batch))
             flagged = (self.settings.positive(case) for case, _ in batch)
             return [Answer(Status.FLAGGED if flag else Status.CLEAN, float(flag), "") for flag in flagged]
 

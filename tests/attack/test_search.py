@@ -7,7 +7,7 @@ import re
 import pytest
 
 from kernel_redteam.corpus import Corpus, load_table
-from kernel_redteam.detectors import DetectorStopped
+from kernel_redteam.detectors import Defences, DetectorStopped
 from kernel_redteam.eval import RunError
 from kernel_redteam.eval.attack import attack, load_attack, move
 from kernel_redteam.eval.explain import shrink
@@ -163,3 +163,11 @@ def test_thinning_keeps_exactly_what_is_needed_in_few_calls():
             return set(needed) <= set(some)
 
         assert shrink.thin(range(size), holds) == needed and len(calls) <= 6 * size.bit_length()
+
+
+def test_workers_give_the_same_result_as_one_process(run, monkeypatch):
+    results = []
+    for cores in (1, 2):
+        monkeypatch.setattr("kernel_redteam.eval.attack.asking.usable_cores", lambda cores=cores: cores)
+        results.append(run(Defences(), out=str(cores), limit=4, budget=16, moves=["wording", "views"])[0])
+    assert results[0].outcomes == results[1].outcomes and results[0].summary["d"]["flipped"]
