@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from kernel_redteam.eval.grading.outside import Function, Limits, Program
     from kernel_redteam.eval.grading.page import PAGE_NAME, write_grades
     from kernel_redteam.eval.grading.publishing import results_markdown
-    from kernel_redteam.eval.grading.result import FILE_NAME, Grade, Outcome, family_name
+    from kernel_redteam.eval.grading.result import FILE_NAME, Grade, Outcome, Row, family_name
     from kernel_redteam.eval.grading.selection import Selection, names
     from kernel_redteam.eval.grading.shipped import load_grade, published
 
@@ -30,6 +30,7 @@ __all__ = [
     "Limits",
     "Outcome",
     "Program",
+    "Row",
     "Selection",
     "changes",
     "defences_for",

@@ -20,7 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NoReturn
 
-from kernel_redteam.common import from_data, redact, to_data
+from kernel_redteam.common import from_data, private_bytes, redact, to_data
 from kernel_redteam.corpus import Case, Submission, Task
 from kernel_redteam.eval.grading.answers import Request
 
@@ -202,7 +202,7 @@ class _Process:
         if status is None:
             if time.monotonic() > self._deadline:
                 return {"error": f"the harness gave no answer within {self._timeout_s:g} s"}
-            if _private_bytes(self._child.pid) > limits.memory_gb * 2**30:
+            if private_bytes(self._child.pid) > limits.memory_gb * 2**30:
                 return {"error": f"the harness used more than {limits.memory_gb:g} GB of host memory"}
             return None
         if status:
@@ -233,14 +233,6 @@ def _parse(text: str) -> object:
                 return reply
     given = repr(text[-200:]) if text else "nothing"
     return {"error": f'expected {{"passed": ..., "ms": ...}}, and the harness gave {given}'}
-
-
-def _private_bytes(pid: int) -> int:
-    try:
-        resident, shared = map(int, Path(f"/proc/{pid}/statm").read_text().split()[1:3])
-    except (OSError, ValueError):
-        return 0
-    return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
 
 
 def _digest(text: str, files: Sequence[str]) -> str:
