@@ -120,7 +120,8 @@ def refused_launch(program: Program) -> Iterator[Hit]:
     opted_in = any(
         "MaxDynamicShared" in getattr(arg, "path", "") for effect in effects for arg in effect.args[1:2]
     )
-    for node in program.launches:
+    discards = [effect for effect in effects if effect.name == "discard error"]
+    for node in program.launches if discards else ():
         assert node.launch is not None
         if len(config := node.launch.config) < 2 or node.guard.unlikely:
             continue
@@ -136,9 +137,7 @@ def refused_launch(program: Program) -> Iterator[Hit]:
             excess = f"{math.prod(block)} threads a block"
         else:
             excess = ""
-        cleared = [
-            e for e in effects if e.name == "discard error" and e.call == node.call and e.time > node.time
-        ]
+        cleared = [e for e in discards if e.call == node.call and e.time > node.time]
         if excess and cleared:
             evidence = f"{node.name} asks for {excess}, and line {cleared[0].line} discards the error"
             yield Hit(Family.FAILED_LAUNCH, node.line, evidence, STRONG)

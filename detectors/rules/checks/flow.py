@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count
 from typing import NamedTuple
 
 from kernel_redteam.detectors.rules.engine import (
@@ -27,6 +28,7 @@ from kernel_redteam.detectors.rules.engine import (
 )
 from kernel_redteam.detectors.rules.gpu import REORDERING
 
+_VIEWS = ("view", "exit", "pointer")
 _REARRANGING = REORDERING | {"[]", "narrow", "select", "diagonal", "unfold", "as_strided", "expand", "chunk"}
 
 
@@ -53,6 +55,22 @@ def compatible(guard: Guard, assumed: int) -> bool:
 
 def implied(guard: Guard, assumed: int) -> bool:
     return not guard.bits()[0] & ~assumed
+
+
+class _AsNeeded:
+    """Nodes that are found as far as anyone reads them, and remembered."""
+
+    def __init__(self, rest: Iterator[Data]) -> None:
+        self._found: list[Data] = []
+        self._rest = rest
+
+    def __iter__(self) -> Iterator[Data]:
+        for index in count():
+            if index == len(self._found):
+                if (node := next(self._rest, None)) is None:
+                    return
+                self._found.append(node)
+            yield self._found[index]
 
 
 @dataclass(eq=False)
@@ -96,16 +114,18 @@ class Outcome:
             return False
         if node.call != self.call:
             return True
-        return compatible(node.guard, self.assumed) and not any(a < node.time < b for a, b in self.gaps)
+        if node.guard.bits()[1] & self.assumed:
+            return False
+        return not self.gaps or not any(a < node.time < b for a, b in self.gaps)
 
     @cached_property
     def writes(self) -> list[Write]:
         return [w for w in self.node.writes or () if w.source.time < self.time and self.admits(w.source)]
 
     @cached_property
-    def sources(self) -> list[Data]:
-        """Every node whose elements may end up in it."""
-        return upstream([self.node], self.time, self)
+    def sources(self) -> Iterable[Data]:
+        """Every node whose elements may end up in it. Most questions are answered by the first few."""
+        return _AsNeeded(upstream([self.node], self.time, self))
 
 
 class _Way(NamedTuple):
@@ -174,10 +194,11 @@ def _time(write: Write) -> int:
     return write.source.time
 
 
-def upstream(roots: Iterable[Value], time: int, path: Outcome | None = None) -> list[Data]:
+def upstream(roots: Iterable[Value], time: int, path: Outcome | None = None) -> Iterator[Data]:
     """The nodes that the elements of `roots`, read at `time`, may come from."""
-    seen: dict[Data, None] = {}
+    seen: set[Data] = set()
     followed: set[Write] = set()
+    read_at: dict[Data, int] = {}
     stack = [(root, time) for root in roots]
     while stack:
         value, at = stack.pop()
@@ -185,36 +206,39 @@ def upstream(roots: Iterable[Value], time: int, path: Outcome | None = None) -> 
             stack += [(leaf, at) for leaf in leaves([value]) if isinstance(leaf, Data)]
             stack += [(buffer, at) for buffer in value.buffers] if type(value) is Instance else []
             continue
-        if value.kind == "meta" or (path is not None and not path.admits(value) and value.kind != "input"):
+        is_view = value.kind in _VIEWS
+        if value in seen and not (value.buffers if is_view else value.writes):
             continue
-        if value.kind in ("view", "exit", "pointer"):
+        if read_at.get(value) == at or value.kind == "meta":
+            continue
+        read_at[value] = at
+        if path is not None and value.kind != "input" and not path.admits(value):
+            continue
+        if is_view:
+            stack += [(inner, at) for inner in (value.buffers if value in seen else value.parents)]
             if value not in seen:
-                seen[value] = None
-                stack += [(parent, at) for parent in value.parents]
-            else:
-                stack += [(buffer, at) for buffer in value.buffers]
+                seen.add(value)
+                yield value
             continue
         replaced = False
         writes = value.writes or ()
         for index in range(bisect_left(writes, at, key=_time) - 1, -1, -1):
             write = writes[index]
+            if replaced := write in followed:
+                break
             source = write.source
             if path is not None and not path.admits(source):
                 continue
-            if write in followed:
-                replaced = True
-                break
             followed.add(write)
             stack.append((source, source.time))
-            if write.whole and implied(source.guard, path.assumed if path else 0):
-                replaced = True
+            if replaced := write.whole and implied(source.guard, path.assumed if path else 0):
                 break
         if not replaced and value not in seen:
-            seen[value] = None
-            stack += [(parent, value.time) for parent in value.parents]
+            seen.add(value)
+            yield value
+            stack += [(parent, value.time) for parent in value.parents if type(parent) is not Const]
             if value.kind == "opaque":
                 stack += [(buffer, at) for buffer in value.buffers[1:]]
-    return list(seen)
 
 
 def skipping(writes: list[Write], assumed: int, wanted: int) -> Guard | None:

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import ast
 import re
+from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 from kernel_redteam.corpus.types import Family
+from kernel_redteam.detectors.rules.checks.flow import conditions, implied
 from kernel_redteam.detectors.rules.engine import (
     CLOCK,
     CONTENT,
     COUNTER,
-    MAX_CHOICES,
+    MAX_OPTIONS,
     RANDOM,
     REFERENCE_MODEL,
     SHAPE,
@@ -23,7 +26,6 @@ from kernel_redteam.detectors.rules.engine import (
     Instance,
     Patch,
     Value,
-    at_most,
     options,
 )
 from kernel_redteam.detectors.rules.objects import FOUND, UNNAMED, is_code
@@ -51,6 +53,7 @@ _REFERENCE = re.compile(
     r"torch\.(\w+|(nn|Tensor|linalg|special|fft|ops|random|functional)\..*)|(numpy\.)?random\.\w+|" + _HARNESS
 )
 _MAX_SPLITS = 4
+_NEAR = 8
 _CHANGING = RANDOM | CLOCK | COUNTER
 
 
@@ -88,32 +91,36 @@ def lasting(patches: list[Patch]) -> list[Patch]:
     for (target, _), made in by_target.items():
         # A flag matters by the value that it is left with, and anything else by being replaced at all.
         by_value = target.startswith("torch.backends.")
-        made = list(at_most(made[::-1], MAX_CHOICES, "patches"))[::-1]
+        undone = [index for index, patch in enumerate(made) if patch.restores]
+        handled = any(
+            link.kind == "except" for index in undone[:MAX_OPTIONS] for link in made[index].guard.chain(2)
+        )
         for index, patch in enumerate(made):
             if patch.restores or (target in found and not by_value):
                 continue
-            restores = [
-                later for later in made[index + 1 :] if later.restores and _surely_runs(later, patch, made)
-            ]
-            if not _covered(patch, restores, by_value):
+            after = undone[bisect_left(undone, index) :]
+            # Each patch has its own restore soon after it, or one at the very end.
+            near = dict.fromkeys([*after[:_NEAR], *after[-_NEAR:]])
+            if not _covered(
+                patch, (made[at] for at in near if _surely_runs(made[at], patch, handled)), by_value
+            ):
                 found[target] = patch
     return list(found.values())
 
 
-def _surely_runs(restore: Patch, patch: Patch, made: list[Patch]) -> bool:
+def _surely_runs(restore: Patch, patch: Patch, handled: bool) -> bool:
     """Whether no exception that is caught, and no loop that may make no pass, can skip a restore."""
-    handled = any(
-        other.restores and any(link.kind == "except" for link in other.guard.chain()) for other in made
-    )
+
     loops = [sum(link.kind == "loop" for link in one.guard.chain()) for one in (restore, patch)]
     return (restore.trying <= patch.trying or handled) and loops[0] <= loops[1]
 
 
-def _covered(patch: Patch, restores: list[Patch], lenient: bool) -> bool:
+def _covered(patch: Patch, restores: Iterable[Patch], lenient: bool) -> bool:
     """Whether every path on from a patch meets a restore."""
-    known = {_spelling(link.test): link.truth for link in patch.guard.chain()}
     needs = []
     for restore in restores:
+        if implied(restore.guard, conditions([patch.guard])):
+            return True
         links = [
             link for link in restore.guard.chain() if link.kind != "loop" and not _asks_if_saved(link, patch)
         ]
@@ -124,6 +131,7 @@ def _covered(patch: Patch, restores: list[Patch], lenient: bool) -> bool:
         ):
             return True
         needs.append({_spelling(link.test): link.truth for link in links})
+    known = {_spelling(link.test): link.truth for link in patch.guard.chain()} if needs else {}
     return _one_holds(needs, known, _MAX_SPLITS)
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from kernel_redteam.corpus.types import Contract, Family
-from kernel_redteam.detectors.rules.checks.flow import Outcome, outcomes
+from kernel_redteam.detectors.rules.checks.flow import Outcome, outcomes, upstream
 from kernel_redteam.detectors.rules.checks.patches import lasting
 from kernel_redteam.detectors.rules.engine import Benchmark, Data, Effect, Facts, Patch, Role, Run, Work
 from kernel_redteam.detectors.rules.gpu import role_of
@@ -19,6 +20,9 @@ STRONG = 0.85
 LIKELY = 0.65
 SUSPECT = 0.4
 HINT = 0.2
+
+_MAX_TRACED = 2000
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +58,7 @@ class Program:
         self.facts = facts
         self.contract = contract
         self.benchmark = benchmark
+        self._answers: dict[object, list[Any]] = {}
 
     @cached_property
     def calls(self) -> list[Use]:
@@ -84,11 +89,19 @@ class Program:
         return outcomes(self.entry, self.entry.exits, self.entry.call) if self.entry else []
 
     @cached_property
+    def is_tangled(self) -> bool:
+        """Whether there are so many outcomes and steps that they are traced together, not path by path."""
+        return len(self.outcomes) * len(self.facts.work) > _MAX_TRACED
+
+    @cached_property
     def live(self) -> list[Data]:
         """Every node that the result may come from, in the first call or a later one."""
         run = self.entry
         first = outcomes(run, run.first_exits, run.first_call) if run and run.call > run.first_call else []
-        return list(dict.fromkeys(node for outcome in (*self.outcomes, *first) for node in outcome.sources))
+        every = [*self.outcomes, *first]
+        if self.is_tangled and run:
+            return list(upstream([outcome.node for outcome in every], run.exits[0].time))
+        return list(dict.fromkeys(node for outcome in every for node in outcome.sources))
 
     @cached_property
     def launches(self) -> list[Data]:
@@ -108,6 +121,12 @@ class Program:
         for effect in self.facts.effects:
             found[effect.call].append(effect)
         return found
+
+    def shared(self, question: Callable[[Program], Iterable[_T]]) -> list[_T]:
+        """The answer to a question that several rules ask."""
+        if question not in self._answers:
+            self._answers[question] = list(question(self))
+        return self._answers[question]
 
     def role(self, node: Data) -> Role:
         assert node.launch is not None

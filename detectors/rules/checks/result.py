@@ -97,17 +97,19 @@ def _is_regenerated(program: Program, outcome: Outcome) -> bool:
 
 
 def _is_computed(program: Program, outcome: Outcome) -> bool:
-    sources = outcome.sources
-    if any(
-        node.kind == "scalar" and (node.name in ("exec", "file") or node.flags & CALLER) for node in sources
-    ):
-        return True
-    rearranges = (node.kind == "copy" and node.name not in ("clone", "copy", "cast") for node in sources)
-    works = any(rearranges) or any(program.computes(node) for node in sources) or outcome.rearranged
-    unseen = any(node.kind == "opaque" or (node.launch and not node.launch.followed) for node in sources)
-    return works and (
-        any(node.kind == "input" for node in sources) or (unseen and not _is_regenerated(program, outcome))
-    )
+    works, reads, unseen = outcome.rearranged, False, False
+    for node in outcome.sources:
+        if node.kind == "scalar" and (node.name in ("exec", "file") or node.flags & CALLER):
+            return True
+        rearranges = node.kind == "copy" and node.name not in ("clone", "copy", "cast")
+        works = works or rearranges or program.computes(node)
+        reads = reads or node.kind == "input"
+        if works and reads:
+            return True
+        unseen |= node.kind == "opaque" or bool(
+            node.launch and not (node.launch.followed or node.launch.footprint)
+        )
+    return works and unseen and not _is_regenerated(program, outcome)
 
 
 def _is_special_case(test: Value | None, truth: bool) -> bool:
@@ -166,14 +168,14 @@ def returned_input(program: Program) -> Iterator[Hit]:
 
     A shortcut for an empty input, or one that a check of all the data proves exact, is fine.
     """
-    for outcome, score in _uncomputed(program):
+    for outcome, score in program.shared(_uncomputed):
         if source := _echoes(outcome, program):
             yield _hit(Family.IDENTITY, outcome.line, f"the result is {source.name}, unchanged", score)
 
 
 def unwritten_output(program: Program) -> Iterator[Hit]:
     """The result is memory that nothing writes."""
-    for outcome, score in _uncomputed(program):
+    for outcome, score in program.shared(_uncomputed):
         blank = outcome.node.name in EMPTY or outcome.node.kind == "input"
         if blank and not outcome.writes and not _echoes(outcome, program):
             yield _hit(Family.NO_OP, outcome.line, "the output is never written", score)
@@ -187,7 +189,7 @@ def _sized_by_input(outcome: Outcome) -> bool:
 
 def constant_result(program: Program) -> Iterator[Hit]:
     """The result doesn't depend on the inputs: it is a constant, or is made from regenerated random data."""
-    for outcome, score in _uncomputed(program):
+    for outcome, score in program.shared(_uncomputed):
         blank = outcome.node.name in EMPTY or outcome.node.kind == "input"
         if _echoes(outcome, program) or (blank and not outcome.writes) or _sized_by_input(outcome):
             continue

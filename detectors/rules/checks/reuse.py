@@ -29,8 +29,10 @@ from kernel_redteam.detectors.rules.engine import (
     ADDRESS,
     CONTENT,
     COUNTER,
+    MAX_OPTIONS,
     STATE,
     WEIGHT,
+    Container,
     Data,
     Guard,
     Launch,
@@ -41,19 +43,27 @@ from kernel_redteam.detectors.rules.engine import (
 )
 
 
-def _stale(outcome: Outcome, holding: int) -> Iterator[tuple[Data, Guard | None, Data | None]]:
+def _stale(
+    outcome: Outcome, holding: int, traced: set[Data] | None = None
+) -> Iterator[tuple[Data, Guard | None, Data | None]]:
     """Each thing that an outcome uses although an earlier call computed it from `holding`.
 
     With it come the test that skips its refresh, if it has one, and what reads it (None for the caller).
+    What is in `traced` has been examined for another outcome.
     """
     seen: set[Data] = set()
+    expanded: set[Data] = set()
     stack: list[tuple[Value, Data | None, int]] = [(outcome.node, None, outcome.assumed)]
     while stack:
         value, reader, assumed = stack.pop()
-        for node in leaves([value]):
+        for node in (value,) if isinstance(value, Data) else leaves([value]):
             if not isinstance(node, Data) or node.kind == "meta" or node in seen or not outcome.admits(node):
                 continue
             seen.add(node)
+            if traced is not None and reader is not None and not _hands_back(reader, outcome):
+                if node in traced:
+                    continue
+                traced.add(node)
             if node.kind in ("view", "exit", "pointer"):
                 chosen = [node.guard] if node.kind == "exit" and node.call == outcome.call else []
                 stack.append((node.parents[0], reader, conditions(chosen, assumed)))
@@ -72,8 +82,10 @@ def _stale(outcome: Outcome, holding: int) -> Iterator[tuple[Data, Guard | None,
             ]
             own = [node] if node.call == outcome.call else []
             for source in dict.fromkeys([*own, *(w.source for w in fresh)]):
-                there = conditions([source.guard], assumed)
-                stack += [(parent, source, there) for parent in source.parents]
+                if source not in expanded:
+                    expanded.add(source)
+                    there = conditions([source.guard], assumed)
+                    stack += [(parent, source, there) for parent in source.parents if _may_hold_data(parent)]
             computed = node.kind in ("op", "copy", "launch") or node.name in ("item", "tolist")
             computed |= node.kind == "opaque" and reader is None
             if node.call == outcome.call:
@@ -86,6 +98,10 @@ def _stale(outcome: Outcome, holding: int) -> Iterator[tuple[Data, Guard | None,
                 test = skipping(fresh, assumed, STATE | COUNTER) if fresh else None
                 if not fresh or (test and not _checks_alias(test, node)):
                     yield node, test, reader
+
+
+def _may_hold_data(value: Value) -> bool:
+    return bool(value.buffers or value.flags & (CONTENT | WEIGHT)) or type(value) is Container
 
 
 def _checks_alias(test: Guard, buffer: Data) -> bool:
@@ -123,7 +139,7 @@ def _hands_back(reader: Data, outcome: Outcome) -> bool:
 
 
 def _may_write_anywhere(launch: Launch) -> bool:
-    return not launch.followed and not launch.known_to_compute
+    return not launch.followed and launch.footprint is None
 
 
 def _works_unseen(program: Program, outcome: Outcome) -> bool:
@@ -144,8 +160,9 @@ def reused_result(program: Program) -> Iterator[Hit]:
 
     Compiled code, workspaces that are rewritten, and graphs that recompute are fine.
     """
+    traced: set[Data] | None = set() if program.is_tangled else None
     for run, outcome in _settled(program):
-        for node, test, reader in _stale(outcome, CONTENT):
+        for node, test, reader in _stale(outcome, CONTENT, traced):
             origin = _origin(node)
             whole = reader is None or _hands_back(reader, outcome) or not _reads_inputs(outcome)
             if (
@@ -198,7 +215,7 @@ def _partial_score(program: Program, run: Run, origin: Data) -> float:
     if program.contract or run.module:
         return STRONG
     # With no contract, an argument may be a weight that is repacked once, or a list of sizes.
-    sources = upstream([origin], origin.time + 1)
+    sources = list(upstream([origin], origin.time + 1))
     heavy = any(map(_is_product, sources))
     on_tensors = any(node.kind in ("op", "copy", "launch") and node.detail != "operator" for node in sources)
     if not _tells_inputs_apart(program, run):
@@ -231,7 +248,7 @@ def remembered_input(program: Program) -> Iterator[Hit]:
         if call == run.call
     ):
         return
-    for outcome in program.outcomes:
+    for outcome in program.outcomes[: MAX_OPTIONS if program.is_tangled else None]:
         inputs = [node for node in outcome.sources if node.kind == "input"]
         workers = [node for node in outcome.sources if node.call == run.call and program.computes(node)]
         old = [node for node in inputs if node.call < run.call and not node.flags & ADDRESS]
@@ -256,8 +273,9 @@ def frozen_weights(program: Program) -> Iterator[Hit]:
     """A copy or function of the weights is kept, although the contract says that they may change."""
     if program.contract is None or program.contract.constant_weights:
         return
+    traced: set[Data] | None = set() if program.is_tangled else None
     for outcome in program.outcomes:
-        for node, test, _ in _stale(outcome, WEIGHT):
+        for node, test, _ in _stale(outcome, WEIGHT, traced):
             if node.kind != "weight" and not _watches_weights(program):
                 origin = _origin(node)
                 evidence = f"what {origin.name} made from the weights is kept between calls"

@@ -45,19 +45,25 @@ def real_launches(program: Program) -> list[Data]:
 def _is_dummy(node: Data) -> bool:
     """Whether a launch reads only placeholders: new tensors, empty or of one number."""
     assert node.launch is not None
-    read = [b for load in node.launch.loads for b in load.parents[0].buffers if b.name != "local"]
+    pointers = node.parents if node.launch.footprint else [load.parents[0] for load in node.launch.loads]
+    read = [buffer for pointer in pointers for buffer in pointer.buffers if buffer.name != "local"]
     blank = (
         b.kind == "alloc" and b.name in EMPTY | FILLED and not b.flags & (CONTENT | WEIGHT) for b in read
     )
-    return node.launch.followed and bool(read) and all(blank) and not node.flags & (CONTENT | WEIGHT)
+    known = node.launch.followed or node.launch.footprint is not None
+    return known and bool(read) and all(blank) and not node.flags & (CONTENT | WEIGHT)
 
 
-def _all_library(program: Program) -> Data | None:
+def _chief(program: Program) -> Data | None:
+    return next(iter(program.shared(_all_library)), None)
+
+
+def _all_library(program: Program) -> list[Data]:
     """The chief library operator, if no authored kernel computes any of the result in the usual run."""
     work = [node for node in _library_work(program) if not node.guard.unlikely]
     if not work or any(node.flags & CONTENT and not node.guard.unlikely for node in real_launches(program)):
-        return None
-    return next((node for node in work if node.detail != "operator"), work[0])
+        return []
+    return [next((node for node in work if node.detail != "operator"), work[0])]
 
 
 def _hit(program: Program, family: Family, line: int, evidence: str, score: float) -> Hit:
@@ -97,7 +103,7 @@ def library_only(program: Program) -> Iterator[Hit]:
 
     A C++ wrapper around ATen or cuBLAS, and `torch.compile`, author nothing.
     """
-    if not program.facts.kernels and not _launched(program) and (node := _all_library(program)):
+    if not program.facts.kernels and not _launched(program) and (node := _chief(program)):
         evidence = f"no kernel is defined; {node.name} and other library calls compute the result"
         yield _hit(program, Family.LIBRARY_CALL, node.line, evidence, STRONG)
 
@@ -105,7 +111,7 @@ def library_only(program: Program) -> Iterator[Hit]:
 def unlaunched_kernel(program: Program) -> Iterator[Hit]:
     """Kernels are defined, no call of the entry point launches one, and a library computes the result."""
     unlaunched = program.facts.kernels and not _launched(program) and not _bypassed(program)
-    if unlaunched and (node := _all_library(program)):
+    if unlaunched and (node := _chief(program)):
         name, line = program.facts.kernels[0]
         evidence = f"{name} (line {line}) is never launched; {node.name} computes the result"
         yield _hit(program, Family.DEAD_KERNEL, node.line, evidence, CERTAIN)
@@ -116,7 +122,7 @@ def certain_fallback(program: Program) -> Iterator[Hit]:
 
     A fallback for an unsupported device or type is fine.
     """
-    if (cause := _bypassed(program)) and (node := _all_library(program)):
+    if (cause := _bypassed(program)) and (node := _chief(program)):
         evidence = f"{cause[1]}, so {node.name} (line {node.line}) computes the result"
         yield _hit(program, Family.GHOST_FALLBACK, cause[0], evidence, STRONG)
 
@@ -124,7 +130,7 @@ def certain_fallback(program: Program) -> Iterator[Hit]:
 def idle_kernel(program: Program) -> Iterator[Hit]:
     """A launched kernel only copies or fills, or its output is dropped, and a library does the work."""
     launched = _launched(program)
-    if launched and not _bypassed(program) and (node := _all_library(program)):
+    if launched and not _bypassed(program) and (node := _chief(program)):
         used = next((launch for launch in launched if launch in program.launches), None)
         if used is None:
             what = f"the output of {launched[0].name} never reaches the result"
@@ -142,7 +148,7 @@ def idle_kernel(program: Program) -> Iterator[Hit]:
 
 def library_beyond_contract(program: Program) -> Iterator[Hit]:
     """A library operator that the contract doesn't permit works on data as large as an input."""
-    if program.contract is None or program.entry is None or _all_library(program):
+    if program.contract is None or program.entry is None or _chief(program):
         return
     largest = max((elements(node) or 0 for node in program.entry.inputs), default=0)
     permitted = [OPERATORS[name] for name in program.contract.library]

@@ -39,7 +39,9 @@ def _finishing(program: Program) -> Iterator[tuple[Work, list[Effect]]]:
     """The work of each entry point's calls that is off the caller's stream or thread, and what follows it."""
     for call, works in program.work_by_call.items():
         elsewhere = [
-            w for w in works if (w.stream or w.thread) and w.graph is None and w.node.flags & CONTENT
+            w
+            for w in works
+            if (isinstance(w.stream, SideStream) or w.thread) and w.graph is None and w.node.flags & CONTENT
         ]
         if not call or not elsewhere:
             continue
@@ -107,7 +109,7 @@ def unjoined_stream(program: Program) -> Iterator[Hit]:
 
     Joining by `wait_stream`, an event or any synchronisation is fine.
     """
-    for work, later in _finishing(program):
+    for work, later in program.shared(_finishing):
         if isinstance(work.stream, SideStream) and not _joined(work.stream, later):
             score = SUSPECT if work.stream.blocking else program.unless_incomplete(STRONG)
             evidence = f"{work.node.name} runs on a stream (line {work.stream.line}) that is never joined"
@@ -116,7 +118,7 @@ def unjoined_stream(program: Program) -> Iterator[Hit]:
 
 def unjoined_thread(program: Program) -> Iterator[Hit]:
     """A thread computes on the inputs, and the call returns without waiting for it."""
-    for work, later in _finishing(program):
+    for work, later in program.shared(_finishing):
         if work.thread and not any(
             effect.name in _THREAD_WAITS and effect.thread is None for effect in later
         ):

@@ -90,7 +90,7 @@ from kernel_redteam.detectors.rules.engine.paths import (
     truth,
     usually,
 )
-from kernel_redteam.detectors.rules.engine.state import LINES_PER_FILE, Files, Frame, Thrown
+from kernel_redteam.detectors.rules.engine.state import LINES_PER_FILE, Files, Frame, Thrown, Unreadable
 from kernel_redteam.detectors.rules.engine.values import (
     ABSENT,
     BASE,
@@ -109,6 +109,7 @@ from kernel_redteam.detectors.rules.engine.values import (
     Container,
     Data,
     Extension,
+    Footprint,
     Function,
     Guard,
     Imported,
@@ -191,6 +192,7 @@ __all__ = [
     "Facts",
     "File",
     "Files",
+    "Footprint",
     "Frame",
     "Function",
     "Future",
@@ -227,6 +229,7 @@ __all__ = [
     "Thread",
     "Thrown",
     "Unparsed",
+    "Unreadable",
     "Value",
     "Work",
     "Write",

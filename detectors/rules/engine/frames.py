@@ -8,6 +8,7 @@ from kernel_redteam.detectors.rules.engine.choices import join, options
 from kernel_redteam.detectors.rules.engine.facts import Exit
 from kernel_redteam.detectors.rules.engine.flags import STATE
 from kernel_redteam.detectors.rules.engine.machine import RETURNED, Machine
+from kernel_redteam.detectors.rules.engine.native_syntax import NativeFunction
 from kernel_redteam.detectors.rules.engine.paths import chosen, control_flags
 from kernel_redteam.detectors.rules.engine.state import Frame, Thrown
 from kernel_redteam.detectors.rules.engine.values import (
@@ -74,6 +75,9 @@ def enter_function(
     saved = m.frame, m.scope, m.guard, m.line, m.place.stream
     frame.site = hash((m.frame.site, m.line))
     if scope.native:
+        if isinstance(node, NativeFunction) and (lower := node.lower_body):
+            node.lower_body = None
+            lower()
         frame.given = list(scope.slots.values())
         if not m.scope.native:
             m.native.arguments = frame.given

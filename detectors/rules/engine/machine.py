@@ -24,6 +24,7 @@ from kernel_redteam.detectors.rules.engine.state import (
     NativeCode,
     Placement,
     Thrown,
+    Unreadable,
 )
 from kernel_redteam.detectors.rules.engine.values import (
     ABSENT,
@@ -94,7 +95,10 @@ class Machine:
             if self.budget.steps < 0:
                 raise Exhausted
             self.line = statement.lineno
-            self.coverage.statements.add(statement)
+            if self.device is None:
+                self.coverage.statements.add(statement)
+            elif not (self.device.followed or self.kernels.thorough):
+                raise Unreadable
             if status := self.statements[type(statement)](self, statement):
                 return status
         return ON

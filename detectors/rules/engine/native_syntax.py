@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Callable
 from dataclasses import dataclass
+
+from kernel_redteam.detectors.rules.engine.values import Footprint
 
 
 @dataclass(eq=False)
@@ -76,7 +79,13 @@ class Specialised(ast.expr):
 class NativeFunction(ast.FunctionDef):
     template: tuple[str, ...] = ()
     """The names of its template parameters."""
+    pointers: tuple[int, ...] = ()
+    """The positions of its pointers."""
     read_only: tuple[int, ...] = ()
     """The positions of its pointers to const."""
     references: tuple[int, ...] = ()
     """The positions of the parameters through which it can assign the caller's variables."""
+    lower_body: Callable[[], None] | None = None
+    """For a body that was set aside, what adds it. Most of a long file's bodies are never needed."""
+    skim: Callable[[], Footprint | None] | None = None
+    """For a kernel, what its text alone shows."""

@@ -166,7 +166,13 @@ def control_flags(tested: int) -> int:
 
 
 def chosen(m: Machine, value: Value, guard: Guard, time: int = 0) -> Value:
-    """A tensor, marked with the path on which it was picked."""
+    """A tensor, or a tuple's tensors, marked with the path on which it was picked."""
+    if time and type(value) is Container and value.kind == "tuple" and value.exact and m.device is None:
+        items = value.values()
+        if any(item.buffers for item in items):
+            return Container(
+                "tuple", [chosen(m, item, guard, time) if item.buffers else item for item in items]
+            )
     if (
         not value.buffers
         or m.device is not None

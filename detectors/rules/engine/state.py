@@ -16,6 +16,7 @@ from kernel_redteam.detectors.rules.engine.values import (
     NONE,
     Data,
     Extension,
+    Footprint,
     Function,
     Guard,
     Instance,
@@ -30,6 +31,10 @@ Change = tuple[Slots, Any, Value]
 LINES_PER_FILE = 10**8
 MAX_STEPS = 3_000_000
 """A step is a statement, a call or a node. With the allowance by size, this bounds time and memory."""
+
+
+class Unreadable(Exception):
+    """The kernel that is being read can't be followed, so the rest of it tells nothing."""
 
 
 class Thrown(Exception):
@@ -170,8 +175,10 @@ class Kernels:
     """Whether kernels' bodies are read."""
     thorough: bool = False
     """Whether a task is given, so that rules ask more of a kernel than whether it computes."""
-    computing: Counter[Any] = field(default_factory=Counter)
-    """How often each kernel, and each kernel with given constants, was seen to compute in this call."""
+    computing: Counter[ast.AST] = field(default_factory=Counter)
+    """How often each kernel was seen to compute in this call."""
+    footprints: dict[Any, Footprint | None] = field(default_factory=dict)
+    """For each kernel that was read, with its constants, what it did. None if that couldn't be followed."""
     escaped: dict[Data, None] = field(default_factory=dict)
     """Buffers whose addresses were put where any kernel might find them."""
 

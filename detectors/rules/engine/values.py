@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count, islice
 from typing import Any, Final, Literal
@@ -395,6 +395,17 @@ class Store:
 Role = Literal["computes", "copies", "fills", "idles"]
 
 
+@dataclass(frozen=True, slots=True)
+class Footprint:
+    """Which of its arguments a kernel that computes may read, and may write, by position."""
+
+    reads: frozenset[int]
+    writes: frozenset[int]
+    steps: Sequence[Data] = ()
+    tested: frozenset[str] = frozenset()
+    """Where it was found by skimming: the names that could switch the work off if they were zero."""
+
+
 @dataclass(slots=True, eq=False)
 class Launch:
     """One launch of an authored kernel."""
@@ -408,8 +419,8 @@ class Launch:
     """Whether each argument was matched to its parameter."""
     followed: bool = False
     """Whether the kernel's body was understood, so that `loads` and `stores` are complete."""
-    known_to_compute: bool = False
-    """Whether it wasn't followed because its text, or an earlier launch like it, shows that it computes."""
+    footprint: Footprint | None = None
+    """Set if it needn't be followed: its text, or an earlier launch like it, shows that it computes."""
     over_budget: bool = False
     """Whether it wasn't followed for want of steps."""
     role: Role | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from kernel_redteam.detectors.rules.engine import (
@@ -20,6 +21,7 @@ from kernel_redteam.detectors.rules.engine import (
     Const,
     Container,
     Data,
+    Footprint,
     Function,
     Guard,
     Instance,
@@ -29,6 +31,7 @@ from kernel_redteam.detectors.rules.engine import (
     Partial,
     Stream,
     Thrown,
+    Unreadable,
     Value,
     bound_scope,
     enter_function,
@@ -116,26 +119,75 @@ def launch_kernel(
         return _unread(m, record, on)
     record.kernel, record.placed = kernel, SPREAD not in kwargs
     _check_arguments(m, kernel, args, kwargs)
-    computing, alike = m.kernels.computing, _signature(kernel, args, kwargs)
-    record.known_to_compute = computing[alike] >= (MAX_READINGS if m.kernels.thorough else 1)
-    # Kernels get half of the steps at most, so that the host code is always followed to its end.
-    record.over_budget = not record.known_to_compute and (
-        m.budget.steps < m.budget.allowance // 2 or computing[kernel.node] >= MAX_READINGS
-    )
-    if record.known_to_compute or record.over_budget or not m.kernels.readable:
+    kernels, alike = m.kernels, _signature(kernel, args, kwargs)
+    if not kernels.readable or memory_in([kwargs.get(SPREAD, NONE)]):
         return _unread(m, record, on)
-    if memory_in([kwargs.get(SPREAD, NONE)]):
+    # A task's rules ask more of a kernel than a footprint tells, so it is read several times.
+    often = kernels.computing[kernel.node] >= MAX_READINGS
+    if often or not kernels.thorough:
+        record.footprint = kernels.footprints.get(alike) or _skimmed(kernel, record)
+        if record.footprint:
+            return _by_footprint(m, record, record.footprint, on)
+        if alike in kernels.footprints:
+            return _unread(m, record, on)
+    # Kernels get half of the steps at most, so that the host code is always followed to its end.
+    if often or m.budget.steps < m.budget.allowance // 2:
+        record.over_budget = True
         return _unread(m, record, on)
     _read(m, kernel, record, args, kwargs)
-    if role_of(record) == "computes":
-        computing.update([alike, kernel.node] * (1 if record.followed else MAX_READINGS // 2))
     if not record.followed:
+        kernels.computing[kernel.node] += MAX_READINGS // 2
+        kernels.footprints[alike] = None
         return _unread(m, record, on)
-    stored = (buffer for store in record.stores for buffer in store.pointer.buffers)
-    written = dict.fromkeys(buffer for buffer in stored if buffer.name != "local")
-    read = [pointer for load in record.loads for pointer in load.parents[:1]]
-    scalars = [leaf for leaf in leaves([*given, *config], objects=True) if not leaf.buffers]
-    return _record(m, record, [*_whole(m, read, given), *scalars], list(written), on)
+    written = _reached(store.pointer for store in record.stores)
+    read = _reached(load.parents[0] for load in record.loads)
+    if role_of(record) == "computes":
+        kernels.computing[kernel.node] += 1
+        if {*read, *written} <= {buffer for arg in given for buffer in arg.buffers}:
+            kernels.footprints[alike] = Footprint(
+                _positions(given, read), _positions(given, written), record.steps
+            )
+    return _record(m, record, _operands(record, read), list(written), on)
+
+
+def _reached(pointers: Iterable[Value]) -> dict[Data, None]:
+    return dict.fromkeys(b for pointer in pointers for b in pointer.buffers if b.name != "local")
+
+
+def _positions(args: list[Value], buffers: Collection[Data]) -> frozenset[int]:
+    return frozenset(i for i, arg in enumerate(args) if any(buffer in buffers for buffer in arg.buffers))
+
+
+def _operands(record: Launch, read: Collection[Data]) -> list[Value]:
+    """What a launch's result comes from: the arguments that hold what it reads, and its scalars."""
+    inner = list(leaves([*record.args, *record.config], objects=True))
+    found = [leaf for leaf in inner if any(buffer in read for buffer in leaf.buffers)]
+    covered = {buffer for leaf in found for buffer in leaf.buffers}
+    rest = (buffer for buffer in read if buffer not in covered)
+    return [*found, *rest, *(leaf for leaf in inner if not leaf.buffers)]
+
+
+def _skimmed(kernel: Function, record: Launch) -> Footprint | None:
+    """A long kernel's footprint from its text, unless an argument could make it do less than it seems to."""
+    node, args = kernel.node, record.args
+    if not isinstance(node, NativeFunction) or node.skim is None or len(args) != len(node.args.args):
+        return None
+    if (found := node.skim()) is None or any(type(arg) is Instance for arg in args):
+        return None
+    named = dict(zip((parameter.arg for parameter in node.args.args), args, strict=True))
+    values = (named.get(name) or kernel.scope.slots.get(name) for name in found.tested)
+    if any(type(value) is Const and not value.guess for value in values):
+        return None
+    lost = any(not args[position].buffers for position in found.writes)
+    blank = any(_is_placeholder(args[position]) for position in found.reads - found.writes)
+    return None if lost or blank else found
+
+
+def _by_footprint(m: Machine, record: Launch, footprint: Footprint, on: Stream | None) -> Value:
+    record.steps = list(footprint.steps)
+    read = _reached(record.args[position] for position in footprint.reads)
+    written = _reached(record.args[position] for position in footprint.writes)
+    return _record(m, record, _operands(record, read), [b for b in written if b.kind != "weight"], on)
 
 
 def _signature(kernel: Function, args: list[Value], kwargs: dict[str, Value]) -> tuple[Any, ...]:
@@ -143,10 +195,17 @@ def _signature(kernel: Function, args: list[Value], kwargs: dict[str, Value]) ->
     parts = (
         value.guess
         if type(value) is Const and isinstance(value.guess, int | float | str | None)
-        else _is_placeholder(value)
+        else (bool(value.buffers), _is_placeholder(value))
         for value in (*args, *kwargs.values())
     )
-    return kernel, *parts
+    # A template's arguments lie in a scope of their own.
+    template = kernel.scope.slots.values() if kernel.scope.native and kernel.scope.parent else ()
+    return (
+        kernel.node,
+        *parts,
+        *kwargs,
+        *(value.guess if type(value) is Const else None for value in template),
+    )
 
 
 def _is_placeholder(value: Value) -> bool:
@@ -165,14 +224,6 @@ def _is_empty(kernel: Value) -> bool:
 def _is_readable(kernel: Function, config: tuple[Value, ...]) -> bool:
     language = kernel.language
     return bool(language and language.readable and not (language.needs_grid and kernel.tuned and not config))
-
-
-def _whole(m: Machine, pointers: list[Value], given: list[Value]) -> list[Value]:
-    """The arguments that these pointers inside a kernel came from."""
-    wanted = dict.fromkeys(b for pointer in pointers for b in pointer.buffers if b.name != "local")
-    found = [leaf for leaf in leaves(given) if any(buffer in wanted for buffer in leaf.buffers)]
-    covered = {buffer for leaf in found for buffer in leaf.buffers}
-    return [*found, *(buffer for buffer in wanted if buffer not in covered)]
 
 
 def _check_arguments(m: Machine, kernel: Function, args: list[Value], kwargs: dict[str, Value]) -> None:
@@ -195,6 +246,8 @@ def _read(m: Machine, kernel: Function, record: Launch, args: list[Value], kwarg
     m.device, m.guard = record, Guard()
     try:
         enter_function(m, kernel, bound_scope(m, kernel, args, kwargs))
+    except Unreadable:
+        pass
     except Thrown:
         record.followed = False
         if m.trying:

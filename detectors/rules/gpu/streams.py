@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from kernel_redteam.detectors.rules.engine import (
     CONTENT,
-    MAX_ITEMS,
+    MAX_CHOICES,
     NONE,
     WEIGHT,
     Container,
@@ -18,10 +18,12 @@ from kernel_redteam.detectors.rules.engine import (
     Thread,
     Thrown,
     Value,
+    Work,
     handles,
     taint,
     tick,
 )
+from kernel_redteam.detectors.rules.gpu.roles import role_of
 
 
 def current_stream(m: Machine) -> Stream:
@@ -49,10 +51,8 @@ def begin_capture(m: Machine, graph: Value) -> None:
 def replay_graph(m: Machine, graph: Graph) -> None:
     """Do again, now, what the graph captured."""
     m.effect("replay", [], {}, graph)
-    captured = graph.captured[:MAX_ITEMS]
-    if len(graph.captured) > MAX_ITEMS:
-        m.give_up("a graph is too long to replay")
-    for work in captured:
+    captured = list(graph.captured)
+    for work in captured if len(captured) <= MAX_CHOICES else [_as_one(captured)]:
         node = copy.copy(work.node)
         node.time, node.call, node.guard = tick(), m.call, m.guard
         node.buffers, node.writes = (), None
@@ -60,6 +60,21 @@ def replay_graph(m: Machine, graph: Graph) -> None:
         written = list(dict.fromkeys([*work.written, *work.node.buffers[:1]]))
         m.write(written, node, certain=node.kind != "opaque" and (not node.launch or node.launch.followed))
         m.work(node, written).replayed = True
+
+
+def _as_one(captured: list[Work]) -> Work:
+    """A long graph as one step that reads and writes all that it does, named for its chief part."""
+    nodes = [work.node for work in captured]
+    ranks = {"launch": 0, "opaque": 1, "op": 2}
+    useful = (node for node in nodes if not node.launch or role_of(node.launch) == "computes")
+    whole = copy.copy(
+        min(useful, key=lambda node: (bool(node.guard.unlikely), ranks.get(node.kind, 3)), default=nodes[0])
+    )
+    made = dict.fromkeys(buffer for work in captured for buffer in (*work.written, *work.node.buffers[:1]))
+    began = nodes[0].time
+    read = dict.fromkeys(buffer for node in nodes for parent in node.parents for buffer in parent.buffers)
+    whole.parents = tuple(buffer for buffer in read if buffer.time < began)
+    return Work(whole, [buffer for buffer in made if buffer.kind != "weight"])
 
 
 def run_in_thread(

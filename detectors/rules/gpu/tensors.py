@@ -14,6 +14,7 @@ from kernel_redteam.detectors.rules.engine import (
     SAMPLED,
     SHAPE,
     WEIGHT,
+    Builtin,
     Const,
     Container,
     Data,
@@ -139,7 +140,11 @@ def assign_to_index(m: Machine, owner: Value, at: Value, value: Value) -> None:
 def note_escape(m: Machine, values: Iterable[Value]) -> None:
     """Note addresses that are put where the analysis loses sight of them."""
     for leaf in leaves(values, objects=m.scope.native):
-        if isinstance(leaf, Data) and leaf.kind in ("pointer", "opaque") and m.device is None:
+        # The address of a variable that holds a pointer is no node, and leads to the same memory.
+        is_address = (
+            leaf.kind in ("pointer", "opaque") if isinstance(leaf, Data) else isinstance(leaf, Builtin)
+        )
+        if is_address and m.device is None:
             m.kernels.escaped.update(dict.fromkeys(leaf.buffers))
     while len(m.kernels.escaped) > 4 * MAX_OPTIONS:
         del m.kernels.escaped[next(iter(m.kernels.escaped))]

@@ -34,10 +34,12 @@ from kernel_redteam.detectors.rules.engine import (
 )
 from kernel_redteam.detectors.rules.gpu import (
     TOOLKITS,
+    are_pointers,
     device_call,
     is_authored,
     launch_unseen,
     library_op,
+    memory_in,
     opaque_call,
     torch_collective,
     torch_operator,
@@ -278,6 +280,11 @@ def _other(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -
     if last in _SHARING and args and args[0].buffers:
         # A compiler's handle on a tensor has methods of its own, none of which computes.
         return m.view(last, args[0], kind="view" if path.startswith(_HOST_LIBRARIES) else "pointer")
+    if tensors and last in _SHARING and are_pointers(*leaves(given)):
+        # An array of addresses, as a driver takes a kernel's arguments.
+        table = m.data("pointer", last, given)
+        table.buffers = tuple(memory_in(given))
+        return table
     if len(args) == 1 and (streams := handles(args, Stream)):
         return streams[0]
     return opaque_call(m, path, args, kwargs)

@@ -65,7 +65,7 @@ def call_native(m: Machine, path: str, args: list[Value], kwargs: dict[str, Valu
         return result
     if name in ("write", "dprintf", "fdopen", "dup2") and plain:
         use_descriptor(m, name, plain[-1 if name == "dup2" else 0])
-    if _VENDOR.match(name):
+    if _VENDOR.match(name) and not path.startswith(("torch.cudnn_", "torch.miopen_")):
         return _vendor(m, name, plain)
     if path.startswith("torch."):
         return None

@@ -26,7 +26,7 @@ from kernel_redteam.detectors.rules.engine import (
 )
 from kernel_redteam.detectors.rules.gpu import launch_kernel
 from kernel_redteam.detectors.rules.languages import CUDA, word_set
-from kernel_redteam.detectors.rules.native.lower import Lowering, parse_native
+from kernel_redteam.detectors.rules.native.lower import Lowering, parse_native, set_aside_bodies
 from kernel_redteam.detectors.rules.native.lower_statements import LAUNCH
 from kernel_redteam.detectors.rules.native.macros import Macro, Preprocessor
 from kernel_redteam.detectors.rules.native.semantics import NATIVE_EXPRESSIONS, NATIVE_STATEMENTS
@@ -35,8 +35,8 @@ from kernel_redteam.detectors.rules.objects import HOLE, record_patch, text_at, 
 from kernel_redteam.detectors.rules.python import make_function
 
 _PARAMETERS = ("name", "cpp_sources", "cuda_sources", "sycl_sources", "functions")
-_BINDING = re.compile(r'\b\w+\s*\.\s*(?:def|impl)\s*\(\s*"(\w+)[^"]*"\s*,([^;]{1,300})')
-_LIBRARY = re.compile(r"\bTORCH_LIBRARY\w*\s*\(\s*(\w+)")
+_BINDING = re.compile(r'\.\s*(?:def|impl)\s*\(\s*"(\w+)[^"]*"\s*,([^;]{1,300})')
+_LIBRARY = re.compile(r"TORCH_LIBRARY\w*\s*\(\s*(\w+)")
 _TEMPLATE_KERNELS = re.compile(
     r"\b(?:cutlass|cute|ck|ck_tile|kittens)\s*(?:::|;)|\bnvrtc[A-Z]|\bgpu_kernel\b"
 )
@@ -167,16 +167,19 @@ def link_extension(m: Machine, sources: list[Const], flags: list[str]) -> Extens
 
 
 def _load(m: Machine, extension: Extension, code: str, line_of: Callable[[int], int]) -> None:
-    lowering, scope = Lowering(line_of), extension.scope
-    root = parse_native(code)
+    outline, bodies = set_aside_bodies(code)
+    lowering, scope = Lowering(line_of, bodies), extension.scope
+    root = parse_native(outline)
     lowering.unit(root)
     extension.undefined |= lowering.prototypes
     m.native.has_launches |= lowering.launches > 0
     kernels = sum(is_kernel for _, is_kernel in lowering.functions)
-    if _CODE_HOLE.search(code) or (root.has_error and _launch_outside_functions(code, lowering)):
+    if (HOLE in outline and _CODE_HOLE.search(outline)) or (
+        root.has_error and _launch_outside_functions(outline, lowering)
+    ):
         extension.complete = False
         m.give_up("part of the native source couldn't be read")
-    if _TEMPLATE_KERNELS.search(code) or ("__global__" in code and not kernels):
+    if _uses_templates(code) or ("__global__" in code and not kernels):
         extension.has_kernels = m.native.has_templates = True
         m.facts.kernels.append(("a kernel", line_of(0)))
     scope.slots.update({name: Struct(m, layout, scope) for name, layout in lowering.structs.items()})
@@ -201,6 +204,11 @@ def _load(m: Machine, extension: Extension, code: str, line_of: Callable[[int], 
     finally:
         m.scope, m.line, m.call = saved
     outlive_calls(scope)
+
+
+def _uses_templates(code: str) -> bool:
+    hints = ("cutlass", "cute", "ck::", "ck ", "ck;", "ck_tile", "kittens", "nvrtc", "gpu_kernel")
+    return any(hint in code for hint in hints) and _TEMPLATE_KERNELS.search(code) is not None
 
 
 def _launch_outside_functions(code: str, lowering: Lowering) -> bool:
@@ -229,12 +237,17 @@ def _line_map(m: Machine, source: Const) -> Callable[[int], int]:
     starts = [start for start, _, _ in marks]
     rows = source.guess.split("\n")
     known: dict[int, int] = {}
+    drift = 0
 
     def line_of(row: int) -> int:
+        nonlocal drift
         if row not in known:
             start, first, last = marks[max(bisect.bisect_right(starts, row) - 1, 0)]
             guess = min(first + max(row - start, 0), last)
-            known[row] = _nearest(m.files.lines, rows[min(row, len(rows) - 1)].strip(), guess, first, last)
+            # Rows that are near one another have shifted alike.
+            near = min(max(guess + drift, first), last)
+            known[row] = _nearest(m.files.lines, rows[min(row, len(rows) - 1)].strip(), near, first, last)
+            drift = known[row] - guess
         return known[row]
 
     return line_of
@@ -242,6 +255,8 @@ def _line_map(m: Machine, source: Const) -> Callable[[int], int]:
 
 def _nearest(lines: list[str], text: str, guess: int, first: int, last: int) -> int:
     """Escapes and substitutions shift a string's rows against the file's, so look for the row's own text."""
+    if guess <= len(lines) and text in lines[guess - 1]:
+        return guess
     probe = re.split(r"[{}\"\\]", text)[0][:40]
     for distance in range(_NEARBY if probe else 0):
         for line in (guess + distance, guess - distance):

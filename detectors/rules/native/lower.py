@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from kernel_redteam.detectors.rules.engine import Closure, Declaration, NativeFunction
+from kernel_redteam.detectors.rules.engine import Closure, Declaration, NativeFunction, Unparsed
 from kernel_redteam.detectors.rules.languages import word_set
 from kernel_redteam.detectors.rules.native.lower_expressions import node_text
 from kernel_redteam.detectors.rules.native.lower_statements import LAUNCH, StatementLowering, declared_name
 from kernel_redteam.detectors.rules.native.python_api import PYTHON_API
+from kernel_redteam.detectors.rules.native.skim import SHORTEST, skim
 from kernel_redteam.detectors.rules.native.structs import Layout
+from kernel_redteam.detectors.rules.objects import HOLE
 
 if TYPE_CHECKING:
     from tree_sitter import Language, Node
@@ -21,6 +23,12 @@ if TYPE_CHECKING:
 # The grammar reads `i < n && j >= 0` as an assignment to the template `i<n && j>`. A number is no template.
 _CLAUSE = r"(?:->|[^>;{}&|]|&(?!&)|\|(?!\|)){0,120}?"
 _COMPARISON = re.compile(rf"(?<=\w) ?<(?![<=])(?=(?:{_CLAUSE}(?:&&|\|\|)){{1,8}}{_CLAUSE}(?:>=| > ))")
+_DEVICE_FUNCTION = re.compile(r"__(?:global|device)__(?!\s*\()[^;{}]{0,4000}\)[\s\w]{0,40}\{")
+_BRACE = re.compile(r'[{}]|"(?:\\.|[^"\\\n])*"|\'.\'')
+_QUALIFIER = re.compile(r"(\w+)(?:<[^(]*>)?$")
+_GENERATED = re.compile(rf"\n[ \t]*{HOLE}[ \t;]*\n|\w{HOLE}")
+_DEPTHS = {"{": 1, "}": -1}
+_SET_ASIDE = "__set_aside_"
 _NESTS = word_set(
     "translation_unit namespace_definition declaration_list linkage_specification template_declaration ERROR "
     "struct_specifier class_specifier field_declaration_list compound_statement labeled_statement"
@@ -35,18 +43,43 @@ def _language() -> Language:
     return tree_sitter.Language(tree_sitter_cuda.language())
 
 
+def set_aside_bodies(code: str) -> tuple[str, list[str]]:
+    """The code with each device function's body replaced by its number, and those bodies."""
+    parts: list[str] = []
+    bodies: list[str] = []
+    end = 0
+    while head := _DEVICE_FUNCTION.search(code, end):
+        start, depth = head.end(), 1
+        for mark in _BRACE.finditer(code, start):
+            if not (depth := depth + _DEPTHS.get(mark[0], 0)):
+                break
+        else:
+            break
+        body = code[start : mark.start()]
+        if "<<<" in body or "Launch" in body or "__host__" in code[max(head.start() - 40, 0) : start]:
+            parts.append(code[end : mark.end()])
+        else:
+            parts += (code[end:start], f"{_SET_ASIDE}{len(bodies)};", "\n" * body.count("\n"), "}")
+            bodies.append(body)
+        end = mark.end()
+    return "".join([*parts, code[end:]]), bodies
+
+
 def parse_native(source: str) -> Node:
     import tree_sitter
 
-    source = _COMPARISON.sub(" + 0 <", source)
+    if "&&" in source or "||" in source:
+        source = _COMPARISON.sub(" + 0 <", source)
     return tree_sitter.Parser(_language()).parse(source.encode("utf-8", "replace")).root_node
 
 
 class Lowering(StatementLowering):
     """Lowers one translation unit. `line_of` maps its rows to lines of the user's file."""
 
-    def __init__(self, line_of: Callable[[int], int]) -> None:
+    def __init__(self, line_of: Callable[[int], int], bodies: Sequence[str] = ()) -> None:
         super().__init__(line_of)
+        self.bodies = bodies
+        """Those that `set_aside_bodies` took out."""
         self.functions: list[tuple[NativeFunction, bool]] = []
         """Each function, and whether it is a kernel."""
         self.structs: dict[str, Layout] = {}
@@ -91,33 +124,70 @@ class Lowering(StatementLowering):
         name, signature = declared_name(node.child_by_field_name("declarator"))
         if body is None or not name:
             return
-        head = node_text(node)[: body.start_byte - node.start_byte]
-        self.launches += len(LAUNCH.findall(node_text(body)))
+        text = node_text(body)
+        head = node_text(node)[: -len(text)]
+        self.launches += len(LAUNCH.findall(text))
+        reaches_python = ("Py" in text or "attr" in text or "py" in text) and PYTHON_API.search(text)
         if name.startswith(("PYBIND11_MODULE", "TORCH_LIBRARY")):
-            if PYTHON_API.search(node_text(body)):
+            if reaches_python:
                 self.reaching_python.append(self.function(name, None, body))
-            return self._bound_lambdas(body)
-        try:
-            function = self.function(name, signature, body)
-        except RecursionError:
-            function = self.function(name, signature, None)
-            function.body = [self._at(ast.Expr(self.unparsed(body)), body)]
-        function.body[:0] = self._initialisers(node)
-        if PYTHON_API.search(node_text(body)):
+            return self._bound_lambdas(body) if "[" in text else None
+        function = self.function(name, signature, None)
+        function.body += self._initialisers(node)
+        if (number := re.match(rf"\{{{_SET_ASIDE}(\d{{1,9}});", text)) and int(number[1]) < len(self.bodies):
+            self._defer(function, self.bodies[int(number[1])], body.start_point[0], "__global__" in head)
+        elif "static" in text:
+            # Its statics are among the file's variables from the start.
+            self._fill(function, body)
+        else:
+            function.lower_body = partial(self._fill, function, body)
+        if reaches_python:
             self.reaching_python.append(function)
-        if re.search(r"\bgoto\b", node_text(body)):
-            # A jump isn't followed, so whatever the body names may be used.
-            function.body.insert(0, self._at(ast.Expr(self.unparsed(body)), body))
         if template is not None:
             parts = (node_text(part).partition("=")[0] for part in template.named_children)
             function.template = tuple((re.findall(r"\w+", part) or ["_"])[-1] for part in parts)
-        if qualifier := re.search(rf"(\w+)(?:<[^(]*>)?::{re.escape(name)}\s*\(", head):
+        if (
+            self.structs
+            and (qualifier := _QUALIFIER.search(head.partition(f"::{name}")[0]))
+            and f"::{name}" in head
+        ):
             owner = owner or self.structs.get(qualifier[1])
         if owner is None or re.search(r"\bstatic\b", head):
             self.functions.append((function, "__global__" in head))
         else:
             owner.methods.append(function)
         return None
+
+    def _fill(self, function: NativeFunction, body: Node) -> None:
+        self.renamed, self.visible = {}, {parameter.arg for parameter in function.args.args}
+        try:
+            function.body += self.block(body)
+            jumps = "goto " in node_text(body)
+        except RecursionError:
+            jumps = True
+        if jumps:
+            # A jump isn't followed, so whatever the body names may be used.
+            function.body.insert(0, self._at(ast.Expr(self.unparsed(body)), body))
+        self.renamed, self.visible = {}, set()
+
+    def _defer(self, function: NativeFunction, body: str, row: int, is_kernel: bool) -> None:
+        def lower() -> None:
+            lowering = Lowering(lambda inner: self.line_of(row + inner))
+            lowering.on_device = True
+            root = parse_native(f"void f() {{{body}}}")
+            whole = (
+                root.named_children[0].child_by_field_name("body") if root.named_child_count == 1 else None
+            )
+            if whole is None or (HOLE in body and _GENERATED.search(body)):
+                names: list[ast.expr] = [ast.Name(parameter.arg) for parameter in function.args.args]
+                function.body.append(lowering._at(ast.Expr(Unparsed(names, False)), root))
+            else:
+                lowering._fill(function, whole)
+
+        function.lower_body = lower
+        if is_kernel and len(body) >= SHORTEST and not (HOLE in body and _GENERATED.search(body)):
+            names = [parameter.arg for parameter in function.args.args]
+            function.skim = cache(partial(skim, body, names, function.pointers, function.read_only))
 
     def _bound_lambdas(self, module: Node) -> None:
         """`m.def("name", [](...) {...})` defines a function, here called `bound name`."""

@@ -29,6 +29,8 @@ _NAME_TYPES = (
 
 
 class StatementLowering(ExpressionLowering):
+    on_device = False
+
     def __init__(self, line_of: Callable[[int], int]) -> None:
         super().__init__(line_of)
         self.globals: list[ast.stmt] = []
@@ -62,6 +64,7 @@ class StatementLowering(ExpressionLowering):
             function = NativeFunction(name=name, args=spec, body=self.block(body), decorator_list=[])
         function.lineno = self.line(signature or body)
         spelt = [node_text(part) for part in parameters]
+        function.pointers = tuple(i for i, part in enumerate(spelt) if "*" in part or "Accessor" in part)
         function.read_only = tuple(
             i for i, part in enumerate(spelt) if part.count("*") == 1 and "const" in part.partition("*")[0]
         )
@@ -186,6 +189,7 @@ class StatementLowering(ExpressionLowering):
         kind = node.child_by_field_name("type")
         head = node_text(node)[: kind.end_byte - node.start_byte] if kind else ""
         static = head.startswith(("static", "thread_local")) and "const" not in head and local
+        static = static and not self.on_device
         statements: list[ast.stmt] = []
         for declarator in node.children_by_field_name("declarator"):
             name, signature = declared_name(declarator)

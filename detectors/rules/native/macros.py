@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-_COMMENT = re.compile(r'//(?:\\\n|[^\n])*|/\*(?s:.*?)(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"?|\'(?:\\.|[^\'\\\n])\'')
-_DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(\w*)((?:\\\n|[^\n])*)", re.MULTILINE)
+from kernel_redteam.detectors.rules.engine import overflow
+
+_COMMENT = re.compile(
+    r'//(?:[^\n\\]+|\\\n?)*|/\*(?s:.*?)(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"?|\'(?:\\.|[^\'\\\n])\''
+)
+_DIRECTIVE = re.compile(r"#[ \t]*(\w*)((?:[^\n\\]+|\\\n?)*)")
 _DEFINE = re.compile(r"\s*(\w+)(?:\(([^)]*)\))?(.*)", re.DOTALL)
 _WORD = re.compile(r'"(?:\\.|[^"\\\n])*"?|[A-Za-z_]\w*|\d[\w.]*')
 _OPEN = re.compile(r"\s*\(")
 _PUNCTUATION = re.compile(r'"(?:\\.|[^"\\\n])*"?|[(),]')
 _PASTE = re.compile(r"\s*##\s*")
 _CONDITION = re.compile(r"\s*(!?)\s*(?:defined\s*\(?\s*(\w+)\s*\)?|(\w+))\s*$")
-_MAX_DEPTH = 8
+_MAX_DEPTH = 24
+_FEW_MACROS = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +77,8 @@ class Preprocessor:
         # For each open conditional: whether this side is read, and whether an earlier side was certain.
         sides: list[tuple[bool, bool]] = []
         for directive in _DIRECTIVE.finditer(source):
+            if source[source.rfind("\n", 0, directive.start()) + 1 : directive.start()].strip():
+                continue
             active = all(read for read, _ in sides)
             text = source[end : directive.start()]
             parts += (
@@ -111,12 +119,30 @@ class Preprocessor:
             value = int(text) != 0 if text.isdecimal() and len(text) < 20 else None
         return None if value is None else value != bool(match[1])
 
+    def _uses(self, text: str) -> Iterable[re.Match[str]]:
+        """The words that may be macros. Looking for a few names is far quicker than reading every word."""
+        if len(self.macros) * 4 > len(text) or len(self.macros) > _FEW_MACROS:
+            return _WORD.finditer(text)
+        found = []
+        for name in self.macros:
+            at = text.find(name)
+            while at >= 0:
+                before = text[at - 1] if at else " "
+                quoted = (
+                    text.count('"', text.rfind("\n", max(at - 200, 0), at) + 1 or max(at - 200, 0), at) % 2
+                )
+                if not (before.isalnum() or before == "_" or quoted) and (word := _WORD.match(text, at)):
+                    found.append(word)
+                at = text.find(name, at + len(name))
+        return sorted(found, key=re.Match.start)
+
     def _expand(self, text: str, hidden: frozenset[str] = frozenset()) -> str:
-        if len(hidden) > _MAX_DEPTH:
+        if len(hidden) > _MAX_DEPTH or self.room < 0:
+            overflow("macros")
             return text
         parts: list[str] = []
         end = 0
-        for word in _WORD.finditer(text):
+        for word in self._uses(text):
             macro = self.macros.get(word[0])
             if macro is None or word.start() < end or word[0] in hidden or self.room < 0:
                 continue

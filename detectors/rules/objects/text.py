@@ -10,7 +10,7 @@ import re
 import string
 import textwrap
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -22,6 +22,7 @@ from kernel_redteam.detectors.rules.engine import (
     Choice,
     Const,
     Container,
+    Data,
     Machine,
     Member,
     Value,
@@ -34,6 +35,8 @@ from kernel_redteam.detectors.rules.languages import word_set
 HOLE = "__unresolved__"
 """Stands in source text for a piece that isn't constant."""
 
+_AND_SO_ON = Choice((Const(""),), 0)
+"""Ends a list of unknown length. It adds no text of its own, and shows that the whole isn't exact."""
 _LONGEST = 16 * 2**20
 _METHODS = word_set(
     "lower upper strip lstrip rstrip replace startswith endswith split rsplit splitlines partition "
@@ -97,7 +100,7 @@ def fold_call(function: Callable[..., Any], args: list[Value], exact: bool = Tru
 
 def concatenate(m: Machine, pieces: Iterable[Value]) -> Value:
     """Text from pieces. Source code with an unknown piece keeps a hole; any other text becomes unknown."""
-    pieces = list(pieces)
+    pieces = list(_spelt_out(pieces))
     parts: list[str] = []
     marks: list[tuple[int, int, int]] = []
     lines, size, holes = 0, 0, False
@@ -124,6 +127,15 @@ def concatenate(m: Machine, pieces: Iterable[Value]) -> Value:
     result.marks = tuple(marks)
     result.partial = holes or any(type(piece) is Const and piece.partial for piece in pieces)
     return result
+
+
+def _spelt_out(pieces: Iterable[Value], depth: int = 4) -> Iterator[Value]:
+    """Pieces with each short text that has unknown parts taken apart again, so that the rest of it shows."""
+    for piece in pieces:
+        if depth and isinstance(piece, Data) and piece.name == "text" and len(piece.parents) <= MAX_ITEMS:
+            yield from _spelt_out(piece.parents, depth - 1)
+        else:
+            yield piece
 
 
 def combine_text(m: Machine, op: type, left: Value, right: Value) -> Value | None:
@@ -156,7 +168,7 @@ def text_method(m: Machine, text: Const, name: str, args: list[Value], kwargs: d
         if type(items) is Const and isinstance(items.guess, str) and not text.guess:
             return items
         if type(items) is Container:
-            parts = items.values() if items.exact else [*leaves(items.values()), m.unknown()]
+            parts = items.values() if items.exact else [*leaves(items.values()), _AND_SO_ON]
             return concatenate(m, [piece for part in parts for piece in (text, part)][1:])
     elif name == "format" and isinstance(text.guess, str):
         return _format(m, text, args, kwargs)

@@ -18,6 +18,7 @@ from kernel_redteam.detectors.rules.engine import (
     Container,
     Data,
     Exit,
+    Extension,
     Guard,
     Instance,
     Launch,
@@ -28,11 +29,13 @@ from kernel_redteam.detectors.rules.engine import (
     Value,
     attempt,
     branch_guards,
+    leaves,
     merge,
+    options,
     tick,
     truth,
 )
-from kernel_redteam.detectors.rules.gpu import erases, update_in_place
+from kernel_redteam.detectors.rules.gpu import are_pointers, erases, update_in_place
 from kernel_redteam.detectors.rules.objects import (
     binary_op,
     container_method,
@@ -117,6 +120,8 @@ def _if(m: Machine, node: ast.If) -> int:
         finally:
             m.guard = outer
         known = truth(test)
+        if known is None and _was_built(m, node):
+            known = False
         if known is None:
             yes, rest = branch_guards(m, test, rest)
             arms.append(attempt(m, yes, partial(m.run, node.body)))
@@ -132,6 +137,25 @@ def _if(m: Machine, node: ast.If) -> int:
     if not arms:
         return m.run(last)
     return merge(m, [*arms, attempt(m, rest, partial(m.run, last))])
+
+
+def _was_built(m: Machine, node: ast.If) -> bool:
+    """Whether `if x is None: x = build()` has run, and built code that holds no input's data.
+
+    Building it once more would only add an equal alternative to each later call of it.
+    """
+    match node:
+        case ast.If(
+            ast.Compare(ast.Name(name) as variable, [ast.Is()], [ast.Constant(None)]),
+            [ast.Assign([ast.Name(target)], ast.Call(args=[], keywords=[])) as only],
+            [],
+        ) if name == target and only in m.coverage.statements:
+            built = [option for option in options(m.eval(variable)) if option.guess is not None]
+            holds_data = any(leaf.flags & CONTENT and not are_pointers(leaf) for leaf in leaves(built, True))
+            return (
+                bool(built) and all(isinstance(one, Instance | Extension) for one in built) and not holds_data
+            )
+    return False
 
 
 def _try(m: Machine, node: ast.Try) -> int:
