@@ -50,6 +50,7 @@ class Examiner:
         self.tight = False
         if not self.on_gpu:
             repair_interpreter()
+        os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"  # its context is made sooner, and it uses one stream
         context.limit_gpu_memory()
         torch.zeros(1, device=context.device)
         self.inputs: list[Any] = []

@@ -31,6 +31,8 @@ def clean_environment(device: str) -> dict[str, str]:
     environment |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "KINETO_LOG_LEVEL": "5"}
     # A pool of compiling processes in each worker would crowd out the other workers.
     environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    # A context with one queue for copies, not eight, comes and goes in 70% of the time. Kernels keep eight.
+    environment["CUDA_DEVICE_MAX_COPY_CONNECTIONS"] = "1"
     # Asking whether CUDA is available must not initialise it before the fork.
     environment["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     if device == "cpu":
