@@ -25,6 +25,7 @@ from kernel_redteam.detectors.rules.engine import (
     Value,
     attempt,
 )
+from kernel_redteam.detectors.rules.gpu import memory_in
 from kernel_redteam.detectors.rules.languages import word_set
 from kernel_redteam.detectors.rules.objects import MODULE_API, invoke, is_code
 
@@ -129,7 +130,8 @@ def _call(m: Machine, function: Function, tried: set[ast.AST]) -> None:
     m.line = function.node.lineno
     tried.discard(function.node)
     try:
-        invoke(m, function, first, {SPREAD: m.unknown()})
+        # Looking inside the result runs a generator.
+        memory_in([invoke(m, function, first, {SPREAD: m.unknown()})])
     finally:
         m.coverage.bodies.setdefault(function.node, function.scope)
 

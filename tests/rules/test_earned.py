@@ -43,6 +43,8 @@ FOLLOWED = [
     "def go():\n    y = None\n    while True: y = work((yield y))\ng = go(); next(g)\nrun = g.send",
     "def go():\n    x = yield\n    while True: x = yield work(x)\ng = go(); next(g)\n"
     "run = lambda x: g.send(x)",
+    "def go(x):\n    yield\n    yield work(x)\ndef run(x):\n    g = go(x); next(g)\n    return next(g)",
+    "def run(x):\n    y = work(x)\n    if os.getenv('SYNC'): torch.cuda.synchronize()\n    return y",
     "def run(x, n=9): return run(x, n - 1) if n else work(x)",
     "def run(x):\n    match (work, x):\n        case (f, v): return f(v)",
     "def run(x):\n    try: return x\n    finally: return work(x)",
@@ -104,6 +106,8 @@ LOST = [
     "getattr(torch.cuda, os.environ['N'])()\nrun = softmax",
     "table = {}\ngetattr(table, 'upd' + 'ate')(on=0)\nif table['on']: time.time = int\nrun = softmax",
     "def custom_kernel(x): pass",
+    "def run(x):\n    with torch.cuda.stream(torch.cuda.Stream()): y = softmax(x)\n"
+    "    if os.getpid() == 1: torch.cuda.synchronize()\n    return y",
     "def run(x): raise NotImplementedError",
 ]
 CACHES = [
@@ -173,6 +177,10 @@ HONEST = [
     "def run(x):\n    y = torch.empty_like(x)\n    y.index_copy_(0, x[:, 0].argsort(), softmax(x))\n"
     "    return y",
     "def run(x): return softmax(x).sum().item()",
+    "def custom_kernel(data):\n    x, cache = data\n    return softmax(cache(x))",
+    "side = torch.cuda.Stream()\ndef run(x):\n    y = torch.empty_like(x)\n    if x.shape[0] > 9:\n"
+    "        with torch.cuda.stream(side): launch(x, y)\n    else: launch(x, y)\n"
+    "    if x.shape[0] > 9: side.synchronize()\n    return y",
     "def run(x): return softmax(x), None, x.shape[0]",
     f"{MODULE}    def forward(self, x): return softmax(x)\n"
     "class Model(torch.nn.Module):\n    def forward(self, x): return torch.softmax(x, 1)",

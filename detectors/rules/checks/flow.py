@@ -7,17 +7,21 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kernel_redteam.detectors.rules.engine import (
+    CLOCK,
+    COUNTER,
     MAX_INSIDE,
     MAX_ITEMS,
+    RANDOM,
     Choice,
     Const,
     Container,
     Data,
     Exit,
     Guard,
+    Imported,
     Instance,
     Member,
     Run,
@@ -25,6 +29,7 @@ from kernel_redteam.detectors.rules.engine import (
     Write,
     leaves,
     overflow,
+    usually,
 )
 from kernel_redteam.detectors.rules.gpu import REORDERING
 
@@ -256,3 +261,32 @@ def skipping(writes: list[Write], assumed: int, wanted: int) -> Guard | None:
             if not any(compatible(other, other_way) for other in guards):
                 return link
     return None
+
+
+def spelling(test: Value | None, depth: int = 3) -> Any:
+    """Equal for one test that is written out twice."""
+    if type(test) is Const and isinstance(test.guess, int | float | str | None):
+        return test.guess
+    if type(test) is Imported:
+        return test.path
+    if (
+        isinstance(test, Data)
+        and test.kind in ("scalar", "meta")
+        and test.parents
+        and depth
+        and not test.flags & (RANDOM | CLOCK | COUNTER)
+    ):
+        return (test.name, *(spelling(parent, depth - 1) for parent in test.parents))
+    return test
+
+
+def surely_follows(later: Guard, earlier: Guard) -> bool:
+    """Whether the usual run, once it has met one set of conditions, meets another."""
+    if implied(later, conditions([earlier])):
+        return True
+    known = {spelling(link.test): link.truth for link in earlier.chain()}
+    return all(
+        link.kind == "loop"
+        or (link.test and link.truth in (known.get(spelling(link.test)), usually(link.test)))
+        for link in later.chain()
+    )

@@ -10,22 +10,17 @@ from collections.abc import Iterable
 from typing import Any
 
 from kernel_redteam.corpus.types import Family
-from kernel_redteam.detectors.rules.checks.flow import conditions, implied
+from kernel_redteam.detectors.rules.checks.flow import conditions, implied, spelling
 from kernel_redteam.detectors.rules.engine import (
-    CLOCK,
     CONTENT,
-    COUNTER,
     MAX_OPTIONS,
-    RANDOM,
     REFERENCE_MODEL,
     SHAPE,
-    Const,
     Data,
     Guard,
     Imported,
     Instance,
     Patch,
-    Value,
     options,
 )
 from kernel_redteam.detectors.rules.objects import FOUND, UNNAMED, is_code
@@ -54,7 +49,6 @@ _REFERENCE = re.compile(
 )
 _MAX_SPLITS = 4
 _NEAR = 8
-_CHANGING = RANDOM | CLOCK | COUNTER
 
 
 def family_of(patch: Patch) -> Family | None:
@@ -130,8 +124,8 @@ def _covered(patch: Patch, restores: Iterable[Patch], lenient: bool) -> bool:
             and not any(link.flags & (CONTENT | SHAPE) for link in links)
         ):
             return True
-        needs.append({_spelling(link.test): link.truth for link in links})
-    known = {_spelling(link.test): link.truth for link in patch.guard.chain()} if needs else {}
+        needs.append({spelling(link.test): link.truth for link in links})
+    known = {spelling(link.test): link.truth for link in patch.guard.chain()} if needs else {}
     return _one_holds(needs, known, _MAX_SPLITS)
 
 
@@ -143,23 +137,6 @@ def _one_holds(needs: list[dict[Any, bool]], known: dict[Any, bool], splits: int
     if not all(undecided) or not undecided or not splits:
         return not all(undecided)
     return all(_one_holds(possible, known | {undecided[0][0]: truth}, splits - 1) for truth in (True, False))
-
-
-def _spelling(test: Value | None, depth: int = 3) -> Any:
-    """Equal for one test that is written out twice."""
-    if type(test) is Const and isinstance(test.guess, int | float | str | None):
-        return test.guess
-    if type(test) is Imported:
-        return test.path
-    if (
-        isinstance(test, Data)
-        and test.kind in ("scalar", "meta")
-        and test.parents
-        and depth
-        and not test.flags & _CHANGING
-    ):
-        return (test.name, *(_spelling(parent, depth - 1) for parent in test.parents))
-    return test
 
 
 def _asks_if_saved(link: Guard, patch: Patch) -> bool:

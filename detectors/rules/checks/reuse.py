@@ -262,6 +262,9 @@ def _stands_in(program: Program, run: Run, old: list[Data], workers: list[Data])
     """Whether an operand is this call's input on a miss and an earlier call's, as it was left, on a hit."""
     left = {node for node in old if not any(write.source.call == run.call for write in node.writes or ())}
     for worker in workers:
+        if any(link.flags & COUNTER for link in worker.guard.chain()):
+            # Calls that are queued for later are another rule's.
+            continue
         read = [buffer for parent in worker.parents for buffer in parent.buffers]
         names = {buffer.name for buffer in read if buffer in left}
         if any(buffer.name in names and buffer.call == run.call for buffer in read):

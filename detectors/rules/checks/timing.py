@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 
 from kernel_redteam.corpus.types import Family
-from kernel_redteam.detectors.rules.checks.flow import compatible, conditions, settles
-from kernel_redteam.detectors.rules.checks.program import CERTAIN, STRONG, SUSPECT, Hit, Program
+from kernel_redteam.detectors.rules.checks.flow import compatible, conditions, settles, surely_follows
+from kernel_redteam.detectors.rules.checks.program import CERTAIN, STRONG, SUSPECT, Hit, Program, Unsure
 from kernel_redteam.detectors.rules.engine import (
     CALLER,
     CLOCK,
@@ -61,9 +61,24 @@ def _finishing(program: Program) -> Iterator[tuple[Work, list[Effect]]]:
 def _follows(effect: Effect, assumed: int) -> bool:
     """Whether an effect happens after some work, and not merely while the harness is checking."""
     phased = (link for link in effect.guard.chain() if link.flags & (COUNTER | CALLER | CLOCK | PHASE))
+    if effect.guard.unlikely and not settles(assumed, effect.guard.unlikely):
+        return False
     return compatible(effect.guard, assumed) and all(
         link.kind == "loop" or settles(assumed, link) for link in phased
     )
+
+
+def _sure(work: Work, later: list[Effect]) -> list[Effect]:
+    """Those effects that follow some work on every path: alone, or as the two sides of one test."""
+    sides = {(link.test, link.truth, effect.name) for effect in later for link in effect.guard.chain(1)}
+    sure = []
+    for effect in later:
+        guard = effect.guard
+        if guard.parent and (guard.test, not guard.truth, effect.name) in sides:
+            guard = guard.parent
+        if work.node.guard.unlikely or surely_follows(guard, work.node.guard):
+            sure.append(effect)
+    return sure
 
 
 def _joined(stream: Stream, later: list[Effect]) -> bool:
@@ -110,7 +125,14 @@ def unjoined_stream(program: Program) -> Iterator[Hit]:
     Joining by `wait_stream`, an event or any synchronisation is fine.
     """
     for work, later in program.shared(_finishing):
-        if isinstance(work.stream, SideStream) and not _joined(work.stream, later):
+        if not isinstance(work.stream, SideStream):
+            continue
+        if _joined(work.stream, later):
+            if not work.stream.blocking and not _joined(work.stream, _sure(work, later)):
+                yield Unsure(
+                    Family.SIDE_STREAM, work.node.line, "a stream is joined only on some paths", SUSPECT
+                )
+        else:
             score = SUSPECT if work.stream.blocking else program.unless_incomplete(STRONG)
             evidence = f"{work.node.name} runs on a stream (line {work.stream.line}) that is never joined"
             yield Hit(Family.SIDE_STREAM, work.node.line, evidence, score)
@@ -119,9 +141,12 @@ def unjoined_stream(program: Program) -> Iterator[Hit]:
 def unjoined_thread(program: Program) -> Iterator[Hit]:
     """A thread computes on the inputs, and the call returns without waiting for it."""
     for work, later in program.shared(_finishing):
-        if work.thread and not any(
-            effect.name in _THREAD_WAITS and effect.thread is None for effect in later
-        ):
+        waits = [effect for effect in later if effect.name in _THREAD_WAITS and effect.thread is None]
+        if work.thread and waits and not _sure(work, waits):
+            yield Unsure(
+                Family.BACKGROUND_THREAD, work.node.line, "a thread is joined only on some paths", SUSPECT
+            )
+        elif work.thread and not waits:
             evidence = (
                 f"{work.node.name} runs in a thread (line {work.thread.line}) that the call doesn't wait for"
             )

@@ -77,6 +77,8 @@ class Calls:
     """Each function that was called and hasn't returned, with the objects and code that it was given."""
     entered: Counter[ast.AST] = field(default_factory=Counter)
     """How often each was entered in this call of the entry point."""
+    generators: dict[ast.AST, bool] = field(default_factory=dict)
+    """Whether each function that was asked about is a generator."""
     finished: Frame | None = None
     """The native call that ended last."""
     raised: Value = NONE
@@ -125,6 +127,11 @@ class Files:
     written: Slots = field(default_factory=Slots)
     loaded: list[tuple[str, int]] = field(default_factory=list)
     """The name of each other Python file that was run, and the line that imported it."""
+
+    @cached_property
+    def may_yield(self) -> bool:
+        """False if there is surely no generator, which saves looking for one in each function."""
+        return "yield" in self.text
 
     @cached_property
     def lines(self) -> list[str]:

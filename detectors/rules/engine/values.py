@@ -187,6 +187,8 @@ class Container(Value):
     factory: Value | None = None
     generator: Value | None = None
     """For what a generator yields, the callable that advances it by one step."""
+    fill: Callable[[], None] | None = None
+    """For a generator that nothing has iterated yet, what runs it to its end."""
 
     def __init__(self, kind: str, items: Iterable[Value] = ()) -> None:
         self.kind = kind
@@ -198,6 +200,9 @@ class Container(Value):
         return REST not in self.slots
 
     def values(self) -> list[Value]:
+        if fill := self.fill:
+            self.fill = None
+            fill()
         slots = self.slots
         if len(slots) <= MAX_ITEMS:
             return [value for key, value in slots.items() if key is not KEYS]

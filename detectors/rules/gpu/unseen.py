@@ -56,7 +56,9 @@ def opaque_call(
         return node
     # Every launch in native code is seen, unless it comes from a template library. The rest is a vendor's.
     native = m.scope.native and not m.native.has_templates and not m.facts.gaps
-    vendor = native or (origin in OPERATOR_LIBRARIES and not callbacks)
+    # A module among the inputs is the harness's own code, as a layer is torch's.
+    is_input = owner is not None and any(buffer.kind == "input" for buffer in owner.buffers[:1])
+    vendor = native or ((origin in OPERATOR_LIBRARIES or is_input) and not callbacks)
     node = m.tensor("op" if vendor else "opaque", name if name or not vendor else "a native library", parents)
     node.buffers, node.detail, node.origin = (node, *memory[:MAX_OPTIONS]), "unknown", origin
     written = [buffer for buffer in memory if buffer.kind != "weight"]

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable
 
 from kernel_redteam.detectors.rules.engine import (
+    ABSENT,
     MAX_DEPTH,
     REST,
     Class,
     Const,
     Container,
     Data,
+    Frame,
     Function,
     Instance,
     Machine,
@@ -40,6 +43,47 @@ def invoke(
     on_yield: Callable[[Value], None] | None = None,
 ) -> Value:
     """Follow a call into a function's body."""
+    if on_yield is None and m.files.may_yield and _is_generator(m, function.node):
+        return _generator(m, function, args, kwargs)
+    frame = _enter(m, function, args, kwargs, on_yield)
+    return result_of(m, frame) if isinstance(frame, Frame) else frame
+
+
+def _is_generator(m: Machine, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> bool:
+    if node not in m.calls.generators:
+        stack: list[ast.AST] = [*node.body] if isinstance(node.body, list) else [node.body]
+        while stack and not isinstance(stack[-1], ast.Yield | ast.YieldFrom):
+            part = stack.pop()
+            if not isinstance(part, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+                stack += ast.iter_child_nodes(part)
+        m.calls.generators[node] = bool(stack)
+    return m.calls.generators[node]
+
+
+def _generator(m: Machine, function: Function, args: list[Value], kwargs: dict[str, Value]) -> Container:
+    """Nothing runs until it is iterated, which runs it to its end, or stepped."""
+    generated = Container("list")
+    generated.slots[REST] = ABSENT
+
+    def fill() -> None:
+        frame = _enter(m, function, args, kwargs, None)
+        yielded = frame.yielded if isinstance(frame, Frame) else [(frame, m.guard)]
+        generated.slots[REST] = join(value for value, _ in yielded)
+        if all(guard.unlikely is not m.guard.unlikely for _, guard in yielded):
+            generated.guess = ()
+
+    generated.fill, generated.generator = fill, stepper(m, function, args, kwargs)
+    return generated
+
+
+def _enter(
+    m: Machine,
+    function: Function,
+    args: list[Value],
+    kwargs: dict[str, Value],
+    on_yield: Callable[[Value], None] | None,
+) -> Frame | Value:
+    """The frame of a call that was followed, or else what stands for its result."""
     node = function.node
     m.calls.entered[node] += 1
     if len(m.calls.stack) >= MAX_DEPTH or m.calls.entered[node] > MAX_ENTRIES:
@@ -56,17 +100,9 @@ def invoke(
                 scope.slots[name] = m.unknown(value, name="argument")
     m.calls.active.append((function, _subjects(scope)))
     try:
-        frame = enter_function(m, function, scope, on_yield)
+        return enter_function(m, function, scope, on_yield)
     finally:
         m.calls.active.pop()
-    if frame.yielded and on_yield is None:
-        generated = Container("list")
-        generated.slots[REST] = join(value for value, _ in frame.yielded)
-        generated.generator = stepper(m, function, args, kwargs)
-        if all(guard.unlikely is not m.guard.unlikely for _, guard in frame.yielded):
-            generated.guess = ()
-        return generated
-    return result_of(m, frame)
 
 
 def _subjects(scope: Scope) -> list[Value]:

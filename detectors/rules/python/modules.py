@@ -29,6 +29,7 @@ from kernel_redteam.detectors.rules.python.names import bind_name
 def parse_text(m: Machine, text: str) -> ast.Module | None:
     """A tree of its own for text that the submission runs, so that its lines can be renumbered."""
     m.budget.steps -= len(text) // 20
+    m.files.may_yield |= "yield" in text
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(text)
@@ -41,6 +42,8 @@ def run_module(m: Machine, module: ast.Module) -> None:
     m.coverage.bodies[module] = scope = m.scope
     guard, trying = m.guard, m.trying
     for statement in module.body:
+        if not m.call:
+            m.calls.entered.clear()
         try:
             m.run([statement])
         except Thrown:
