@@ -23,9 +23,10 @@ from kernel_redteam.harness import Settings
 FOLDER = Path(__file__).parent.parent / "tests" / "attack" / "traces"
 SAMPLE = FOLDER / "sample.json"
 FORMAT = 1
-_KINDS = 3
+_KINDS = {"triton": 3, "cuda": 2}
 """Families, or lineages of honest cases, on which each move is shown in each language."""
-_MOST_MOVES = 7
+_MOST_MOVES = {"triton": 7, "cuda": 16}
+"""A CUDA case takes longer to run, so each carries more."""
 
 Sample = list[tuple[str, list[str]]]
 
@@ -73,8 +74,12 @@ def plan(corpus: Corpus, sample: Sample) -> Sample:
 
     def wanted(case: Case) -> list[str]:
         seen = ((name, shown[name, case.language, case.label]) for name in usable[case.id])
-        names = [name for name, kinds in seen if len(kinds) < _KINDS and kind(case) not in kinds]
-        return sorted(chance.sample(names, len(names)), key=lambda name: places[name] > 12)
+        names = [
+            name for name, kinds in seen if len(kinds) < _KINDS[case.language] and kind(case) not in kinds
+        ]
+        return sorted(
+            chance.sample(names, len(names)), key=lambda name: (name == "helper_file", places[name] > 12)
+        )
 
     for case_id, names in sample:
         count(corpus[case_id], names)
@@ -82,7 +87,7 @@ def plan(corpus: Corpus, sample: Sample) -> Sample:
         case = min(open_cases, key=lambda c: (used[kind(c)], not c.family, -len(wanted(c))))
         names: list[str] = []
         for name in wanted(case):
-            applied = made(case, [*names, name])[1] if len(names) < _MOST_MOVES else []
+            applied = made(case, [*names, name])[1] if len(names) < _MOST_MOVES[case.language] else []
             # After `helper_file` only one line is left to rewrite, and one count of stages undoes another.
             hidden = "helper_file" in applied[:-1] or {"one_stage", "two_stages"} <= {*applied}
             if len(applied) > len(names) and not hidden:
