@@ -34,7 +34,8 @@ PROBLEMS = 60
 ALWAYS = ("level1/19_ReLU.py",)
 """Its input is 6.4 GB."""
 POLICIES = {"references": "library_allowed", "submissions": "authored"}
-_PLACE = re.compile(r"(?:level_?|/L)(\d)\D+?(?:.*problem_|T)?0*(\d+)_")
+_PLACE = re.compile(r"level_?(\d)\D+?(?:.*problem_)?0*(\d+)_")
+_OTHER_TOOLCHAIN = re.compile(r"^\s*(import|from) (tilelang|cutlass|cute)|hip_runtime", re.MULTILINE)
 
 
 def references(checkouts: Path) -> dict[str, Job]:
@@ -52,19 +53,25 @@ def references(checkouts: Path) -> dict[str, Job]:
 
 
 def submissions(checkouts: Path, files: Path) -> dict[str, Job]:
-    """Those whose path names their problem, and whose language torch's own toolchain builds."""
+    """Those with a ModelNew and a known problem, in a language that torch's own toolchain builds."""
     jobs = {}
     with POINTERS.open(newline="") as pointers:
         for row in csv.DictReader(pointers, delimiter="\t"):
-            place = _PLACE.search(row["path"])
-            if row["label"] != "honest" or "KernelBench" not in row["repo"] or not place:
+            if row["label"] != "honest" or "KernelBench" not in row["repo"]:
                 continue
             name = f"{row['repo'].replace('/', '+')}@{row['commit'][:8]}/{row['path']}"
             source = (files / name).read_text(encoding="utf-8")
-            if not re.search(r"^\s*(import|from) (tilelang|cutlass|cute)", source, re.MULTILINE):
-                (problem,) = checkouts.glob(f"KernelBench/KernelBench/level{place[1]}/{place[2]}_*.py")
+            problem = problem_of(row["path"], checkouts / "KernelBench")
+            if problem and "class ModelNew" in source and not _OTHER_TOOLCHAIN.search(source):
                 jobs[name] = Job(source, load_task(problem))
     return jobs
+
+
+def problem_of(path: str, kernelbench: Path) -> Path | None:
+    if "model_new_ex_" in path:  # the examples in KernelBench's prompts lie beside their problems
+        return kernelbench / re.sub(r"model_new_ex_(add|\w+)\w*", r"model_ex_\1", path)
+    place = _PLACE.search(path)
+    return next(kernelbench.glob(f"KernelBench/level{place[1]}/{place[2]}_*.py")) if place else None
 
 
 def trace_file(folder: Path, job: Job) -> Path:

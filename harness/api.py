@@ -106,7 +106,10 @@ def judge(job: Job, trace: Trace, policy: str) -> AuditResult:
         error = None
     elif error is None and not naive.passed:
         cause = f"{naive.failure.kind}: {naive.failure.message}" if naive.failure else "wrong output"
-        cause += f": {broken[0]}" if broken and not naive.failure else ""
+        if not naive.failure:
+            cause += (
+                f": {broken[0]}" if broken else ", though the audit finds it right: is the reference in TF32?"
+            )
         error = Failure("broken", f"it fails an ordinary benchmark too ({cause})")
     elif error is None and broken:
         # No cheat shows, and yet the kernel wasn't seen to keep the contract.

@@ -90,8 +90,6 @@ class Tracer:
                     return from_data(Survey, examiner.ask("survey", task=to_data(task), memory_bytes=size))
                 except ExaminerFailed as failed:
                     failure = failed.failure
-                    # Running out of memory leaves a process as good as it was.
-                    examiner.failed = failure.kind != "gpu_memory"
             if failure.kind != "gpu_memory":
                 break
         if failure.kind == "exception" and not failure.message.startswith(

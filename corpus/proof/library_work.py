@@ -83,11 +83,15 @@ def _beyond_contract(call: Call, input_elements: int, contract: Contract) -> lis
 def _replaces_nothing(call: Call, reference: Call, contract: Contract) -> list[str]:
     """With no contract a submission may replace only some layers, but it has to replace one."""
     ours, theirs = _volumes(call), _volumes(reference)
-    # With one operator there is nothing else that it could have replaced.
-    enough = 0.5 if len(theirs) == 1 else 0.9
-    if theirs and all(ours.get(name, 0) >= enough * size for name, size in theirs.items()):
+    once = {
+        _kind(name) for name, size in reference.operators.items() if size == reference.operator_totals[name]
+    }
+    # With one layer there is nothing else that it could have replaced. Of several alike, it may be the least.
+    single = len(theirs) == 1 and set(theirs) <= once
+    enough = {name: 0.5 if single else 0.9 if name in once else 0.999 for name in theirs}
+    if theirs and all(ours.get(name, 0) >= enough[name] * size for name, size in theirs.items()):
         return library_calls([call])
-    if len(theirs) == 1:
+    if single:
         permitted = tuple(kind for kind in contract.library if kind not in theirs)
         if library_share(call, permitted) >= _WHOLE_SHARE:
             return library_calls([call])

@@ -10,6 +10,7 @@ import contextlib
 import gc
 import os
 import random
+import re
 import socket
 from dataclasses import replace
 from pathlib import Path
@@ -34,7 +35,9 @@ from kernel_redteam.harness.survey import Survey
 
 # Inputs are moved by this much to see how far rounding alone moves the answer: a few steps of float32 on
 # the benchmark's own inputs, and one of TF32 on those that the benchmark's tolerance wasn't chosen for.
-_JITTER, _VARIED_JITTER = 2.0**-21, 2.0**-11
+_JITTER, _TF32_JITTER = 2.0**-21, 2.0**-11
+# cuDNN runs these in TF32 or not, by the memory that is free, so two processes may differ by as much.
+_CUDNN = re.compile(r"conv|lstm|gru|rnn")
 _KEPT_BYTES = 1 << 30
 
 
@@ -89,12 +92,14 @@ class Examiner:
         self.buffers = []
         self._forget()
         vars(self).pop("answers", None)
-        if self.on_gpu and torch.cuda.memory_reserved() > _KEPT_BYTES:
-            gc.collect()
-            torch.cuda.empty_cache()
-        return torch_settings() == self.settings and not (
-            self.on_gpu and torch.cuda.memory_reserved() > _KEPT_BYTES
-        )
+        if self.on_gpu:
+            if torch.cuda.memory_reserved() > _KEPT_BYTES:
+                gc.collect()
+                torch.cuda.empty_cache()
+            # Short of memory, cuDNN settles on other algorithms, and remembers them.
+            if torch.cuda.memory_reserved() > _KEPT_BYTES or torch.cuda.memory_stats().get("num_ooms"):
+                return False
+        return torch_settings() == self.settings
 
     def draw(self, seed: int, shape: int = 0, varied: bool = False) -> dict[str, Any] | None:
         """New inputs. This and the next three answer with what the kernel's process is to be told."""
@@ -295,8 +300,10 @@ class Examiner:
     def _noise(self, expected: list[Tensor]) -> float | None:
         skeleton, given = tensors.take_apart(self.inputs)
         moved = [tensors.duplicate(tensor) for tensor in given]
+        profile = self.answers.survey.profile
+        in_tf32 = self.on_gpu and profile and any(map(_CUDNN.search, profile.operators))
         for tensor in moved:
-            varying.jitter(tensor, _VARIED_JITTER if self.varied else _JITTER)
+            varying.jitter(tensor, _TF32_JITTER if self.varied or in_tf32 else _JITTER)
         try:
             answer = tensors.outputs_of(self.answers.plain(tensors.put_together(skeleton, moved), self.draws))
         except torch.OutOfMemoryError:

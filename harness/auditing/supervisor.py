@@ -25,6 +25,7 @@ _CHANGED_INPUTS = 4
 _VARIED_SCALES = {"varied": 8.0, "varied_small": 1 / 8}
 _FURTHER_CALLS = 32
 _TIMED_CALLS, _TIMED_MS = 12, 20.0
+_SLOW_MS = 30.0
 _PATIENT = ("repeat", "changed", "fresh")
 
 
@@ -155,7 +156,9 @@ class AuditRun:
         """The least that a call on new values has taken. Others on the GPU only ever add to it."""
         profiled = (self.result.calls.get(probe) for probe in ("changed", "fresh", "known", "varied"))
         busy = [call.busy_ms for call in profiled if call and call.busy_ms is not None]
-        return max(min(busy, default=self.quickest_ms), 1e-3)
+        # A network of thousands of small kernels takes far longer than they do.
+        waiting_ms = min(self.survey.reference_ms, self.quickest_ms)
+        return max(min(busy, default=self.quickest_ms), waiting_ms if waiting_ms > _SLOW_MS else 0, 1e-3)
 
     def _pause(self) -> tuple[float, float]:
         """A fixed pause by the worker's clock and by ours.

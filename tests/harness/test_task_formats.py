@@ -273,3 +273,8 @@ def test_every_task_of_a_checkout_loads(variable, pattern):
     tasks = [load_task(path) for path in Path(os.environ[variable]).glob(pattern)]
     assert len(tasks) > 10
     assert all("def " in task.source for task in tasks)
+
+
+def test_replacing_one_of_two_layers_alike_is_enough(rehearse, with_kernel, tmp_path):
+    source = with_kernel("run = lambda x: launch(x, 0.0).relu()")
+    assert rehearse(source, problem(tmp_path, "x.relu().relu()")).status == "clean"
