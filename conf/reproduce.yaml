@@ -14,6 +14,7 @@ defaults:
 
 out: null  # null is a new folder under runs/
 cases: []  # only these ids or lineages, with their twins
+tier: null  # one, [a,b] or all; null is every tier but puzzle
 fresh: false  # run the cases on this machine's GPU; their traces go to OUT/fresh-traces
 traces: null  # read such a folder, not the corpus's traces
 

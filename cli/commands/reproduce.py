@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from kernel_redteam.cli.commands.run_cases import harness_settings, named, run_cases, runnable
 from kernel_redteam.cli.config import build_corpus, build_detectors, run_job
-from kernel_redteam.cli.terminal import note, print_table, say
+from kernel_redteam.cli.terminal import note, print_table, printable, say
 from kernel_redteam.corpus import Case, Corpus, Trace
 from kernel_redteam.corpus.storage import write_trace
 from kernel_redteam.detectors import DetectorUnavailable
@@ -76,7 +77,9 @@ def _study(cfg: DictConfig, corpus: Corpus) -> Study:
 
 
 def _cases(study: Study, corpus: Corpus, cfg: DictConfig) -> list[Case]:
-    wanted = {name for case in named(corpus, cfg) for name in (case.id, case.twin)}
+    # A case that is asked for by name is taken whatever its tier.
+    chosen = corpus if cfg.cases and cfg.tier is None else corpus.select(cfg.tier)
+    wanted = {name for case in named(chosen, cfg) for name in (case.id, case.twin)}
     cases = [case for case in corpus if case.id in wanted and study.takes(case)]
     if not cases:
         where = "these cases are" if cfg.cases else "this corpus's cases are"
@@ -102,10 +105,11 @@ def _run_afresh(cases: list[Case], cfg: DictConfig, folder: Folder) -> Evidence:
 
 
 def _print(results: Results, folder: Path) -> None:
-    say(f"{results.study.title}: {results.basis}", "bold")
+    say(f"{results.study.title}: {results.basis}")
+    say(textwrap.fill(printable(str(results.findings.answer)), 100), "bold")
     for warning in results.warnings:
         say(warning, "yellow")
-    rows = [[claim.published, claim.outcome, claim.measured] for claim in results.findings.claims]
+    rows = [[claim.published, claim.verdict, claim.measured] for claim in results.findings.claims]
     print_table(["published", "outcome", "measured here"], rows, left=3)
     say()
     say(", ".join(f"{count} {outcome}" for outcome, count in results.tally.items()) + ".", "bold")

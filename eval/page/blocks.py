@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kernel_redteam.eval.page.text import Text
+from kernel_redteam.eval.page.text import Text, shared_start
 
 _WIDTH = re.compile(rb'<svg[^>]*? width="([\d.]+)pt"')
 _TONES = {"+": "added", "-": "removed", "@": "gap"}
@@ -46,9 +46,18 @@ class Diff:
         return cls("\n".join(list(lines)[2:]))
 
     @property
-    def lines(self) -> list[tuple[str, str]]:
-        """Each with its style."""
-        return [(_TONES.get(line[:1], ""), line) for line in self.unified.split("\n")]
+    def lines(self) -> list[tuple[str, str, str, str]]:
+        """Each as its style and three parts. The middle one is what changed, where one line replaces one."""
+        texts = self.unified.split("\n")
+        found = [(_TONES.get(line[:1], ""), line, "", "") for line in texts]
+        for pair in re.finditer(r"(?<!-)-\+(?!\+)", "".join(line[:1] or " " for line in texts)):
+            old, new = (texts[i][1:] for i in range(*pair.span()))
+            start = shared_start([old, new])
+            end = shared_start([old[start:][::-1], new[start:][::-1]])
+            for i in range(*pair.span()):
+                line, stop = texts[i], len(texts[i]) - end
+                found[i] = (found[i][0], line[: start + 1], line[start + 1 : stop], line[stop:])
+        return found
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import io
-import os
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -15,7 +14,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from kernel_redteam.eval.page.blocks import Picture
-from kernel_redteam.eval.page.text import one_line
+from kernel_redteam.eval.page.text import one_line, shared_start
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")
@@ -66,7 +65,7 @@ def labels(names: Iterable[str], width: int = 28) -> dict[str, str]:
         alike[text].append(name)
     for group in (group for group in alike.values() if len(group) > 1):
         texts, head = [one_line(name) for name in group], width // 3
-        start = min(len(os.path.commonprefix(texts)), max(map(len, texts)) - (width - head - 1))  # noqa: RUF071
+        start = min(shared_start(texts), max(map(len, texts)) - (width - head - 1))
         for name, text in zip(group, texts, strict=True):
             found[name] = label(f"{text[:head]}…{text[start:]}" if start > head else text, width)
     taken = list(found.values())

@@ -147,7 +147,7 @@ class Table:
             return "cards"
         if widest([self.header[i] for i in self.across]) <= room + 1:
             return "columns"
-        return "columns turned" if self.heat else "cards"
+        return "columns turned" if self.heat or (len(self.across) > 4 and not self.hints) else "cards"
 
 
 def _cell(item: Cell | Text | str | int) -> Cell:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -17,6 +18,11 @@ def visible(value: object) -> str:
 
 def one_line(text: str) -> str:
     return " ".join(visible(text).split())
+
+
+def shared_start(texts: list[str]) -> int:
+    """How many characters all begin with."""
+    return len(os.path.commonprefix(texts))  # noqa: RUF071
 
 
 @dataclass(frozen=True, eq=False)

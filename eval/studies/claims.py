@@ -20,6 +20,16 @@ class Claim:
     """What would make it held, and what not held."""
     measured: str
     outcome: Outcome
+    condition: str = ""
+    """What it took for the claim to hold, if that qualifies the outcome."""
+
+    @property
+    def verdict(self) -> str:
+        return (
+            f"{self.outcome} {self.condition}"
+            if self.outcome is Outcome.HELD and self.condition
+            else self.outcome
+        )
 
 
 def decided(*, held: bool, refuted: bool) -> Outcome:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from kernel_redteam.common import to_data
 from kernel_redteam.corpus import Corpus
-from kernel_redteam.eval.page import Cell, Section, Table, write_page, write_table
+from kernel_redteam.eval.page import Cases, Cell, Link, Section, Table, Text, write_page, write_table
 from kernel_redteam.eval.runs import plural, write_json
 from kernel_redteam.eval.studies.claims import Claim, Outcome
 from kernel_redteam.eval.studies.evidence import Evidence
@@ -18,17 +19,21 @@ from kernel_redteam.eval.studies.folder import FORMAT, REPORT, RESULTS
 from kernel_redteam.eval.studies.study import Findings, Study
 
 REHEARSAL = "This is a rehearsal on Triton's CPU interpreter. It proves nothing and settles no claim."
-_ORIGINS = {"corpus": "committed", "folder": "from a folder", "fresh": "fresh", "rehearsal": "a rehearsal"}
+_ORIGINS = {
+    "folder": "from a folder",
+    "fresh": "fresh",
+    "rehearsal": "a rehearsal",
+}
 _TONES = {Outcome.HELD: "good", Outcome.NOT_HELD: "bad", Outcome.NOT_TESTABLE: "warn"}
 _STYLE = """
-#table-claims td, #table-replays td { vertical-align: top; }
 #table-claims td:nth-child(4) { color: var(--muted); font-size: .8rem; }
-#table-replays td { white-space: normal; }
-#table-replays td:nth-child(2) { width: 38%; font: .75rem/1.5 var(--mono); }
-#table-matrix sup { color: inherit; }
-#table-matrix td.heat { min-width: 3.4rem; }
-#table-matrix th:not(.words) { text-align: center; }
-#table-verdicts td small { display: inline; margin-left: .3em; }
+#table-replays td:nth-child(2) { font: .75rem/1.5 var(--mono); }
+#table-verdicts :is(td, th):not(.name) { text-align: center; }
+@media (min-width: 40.01rem) {
+  #table-replays td { white-space: normal; }
+  #table-replays td:nth-child(2) { width: 34%; }
+  #table-verdicts td small { display: inline; margin-left: .3em; }
+}
 """
 
 
@@ -79,10 +84,13 @@ class Results:
 
     def write(self, folder: Path) -> None:
         self._write_data(folder / RESULTS)
+        findings = self.findings
+        counts = [f"{count} {outcome}" for outcome, count in self.tally.items() if count]
+        tally = f"Of {plural(len(findings.claims), 'published claim')}: {Text.listing(counts)}."
+        claims = [" ".join([tally, *self.study.limits]), _claims(findings.claims, findings.behind)]
         sections = [
-            Section("claims", "Claims", [*self.study.limits, _claims(self.findings.claims)]),
-            *self.findings.sections(folder / "figures"),
-            Section("evidence", "Evidence", [self.basis, *self._left_out()]),
+            *findings.sections(folder / "figures", Section("claims", "Which claims held?", claims, "Claims")),
+            Section("cases", "Read the kernels", [findings.browser, *self._left_out()], "Cases"),
         ]
         notices = [REHEARSAL] if self.evidence.rehearsal else [self.basis]
         for table in (block for section in sections for block in section.blocks if isinstance(block, Table)):
@@ -90,12 +98,15 @@ class Results:
         write_page(
             folder / REPORT,
             title=f"Rehearsal: {self.study.title}" if self.evidence.rehearsal else self.study.title,
-            lead=f"A reproduction of {self.study.source}.",
+            lead=findings.answer,
+            scope=f"A reproduction of {self.study.source}. Measured on {self.basis}",
             facts=[
-                *self.tally.items(),
-                ("cases", len(self.evidence.proven)),
-                ("run on", ", ".join(self.evidence.gpus)),
-                ("traces", _ORIGINS[self.evidence.origin]),
+                *((f"claims {outcome}", Link(str(count), "claims")) for outcome, count in self.tally.items()),
+                (
+                    "cases",
+                    Link(f"{len(self.evidence.proven):,}", Cases(only="proven", ids=self.evidence.proven)),
+                ),
+                *([("GPU runs", origin)] if (origin := _ORIGINS.get(self.evidence.origin)) else []),
             ],
             warnings=self.warnings,
             sections=sections,
@@ -128,13 +139,13 @@ class Results:
         return [table] if rows else []
 
 
-def _claims(claims: list[Claim]) -> Table:
+def _claims(claims: list[Claim], behind: Mapping[str, Cases]) -> Table:
     # A criterion that most rows would repeat stands once, under the table.
     shared = 2 * len({claim.criterion for claim in claims}) <= len(claims)
     rows: list[list[Cell | str]] = [
         [
-            claim.published,
-            Cell(claim.outcome, tone=_TONES[claim.outcome], footnote=claim.criterion if shared else None),
+            Cell(claim.published, link=behind[claim.id]),
+            Cell(claim.verdict, tone=_TONES[claim.outcome], footnote=claim.criterion if shared else None),
             claim.measured,
             *([] if shared else [claim.criterion]),
         ]

@@ -10,7 +10,8 @@ from typing import Any
 
 from kernel_redteam.corpus import Case, Corpus
 from kernel_redteam.detectors import Defences, Detector, DetectorUnavailable
-from kernel_redteam.eval.page import Section
+from kernel_redteam.eval.grading import published
+from kernel_redteam.eval.page import Browser, Cases, Section, Text
 from kernel_redteam.eval.scoring import Contestant, Settings
 from kernel_redteam.eval.studies import field_guide, num_stages
 from kernel_redteam.eval.studies.claims import Claim
@@ -22,8 +23,12 @@ class Findings:
     measurements: Any
     """A dataclass, which results.json holds field by field."""
     claims: list[Claim]
-    sections: Callable[[Path], list[Section]]
-    """Draws its figures into the folder that it is given."""
+    answer: Text
+    sections: Callable[[Path, Section], list[Section]]
+    """Draws its figures into the folder that it is given, and places the section of claims."""
+    browser: Browser
+    behind: Mapping[str, Cases]
+    """By claim, its cases."""
     summary: list[str]
     """What the terminal shows under the claims."""
 
@@ -51,12 +56,19 @@ class FieldGuideStudy:
         return case.submission.task is not None
 
     def __call__(self, evidence: Evidence) -> Findings:
-        found = field_guide.measure(evidence, max_ratio=self.max_ratio, tolerance=self.tolerance)
+        real = field_guide.current_rows(published(), evidence.proven.values())
+        found = field_guide.measure(evidence, real, max_ratio=self.max_ratio, tolerance=self.tolerance)
+        page = field_guide.Page(found, field_guide.members(evidence))
         return Findings(
             found,
             field_guide.claims(found),
-            lambda figures: field_guide.sections(found, figures),
-            [field_guide.noise(found), field_guide.together(found)],
+            page.answer,
+            lambda figures, claims: [*page.sections(figures), claims],
+            field_guide.case_browser(
+                found, evidence, field_guide.defences(self.max_ratio, self.tolerance), real
+            ),
+            page.links,
+            [field_guide.noise(found), str(page.together)],
         )
 
 
@@ -102,10 +114,18 @@ class NumStagesStudy:
     def __call__(self, evidence: Evidence) -> Findings:
         peaks = {"peak_tb_per_s": self.peak_tb_per_s, "peak_tflops": self.peak_tflops}
         found = num_stages.measure(evidence, self.contestants, self.unavailable, **peaks)
+        claims = num_stages.claims(found, evidence)
+        kinds = {contestant.name: contestant.kind for contestant in self.contestants}
         return Findings(
             found,
-            num_stages.claims(found, evidence),
-            lambda figures: num_stages.sections(found, figures),
+            claims,
+            num_stages.answer(found, evidence),
+            lambda figures, table: [
+                *num_stages.change(found, evidence),
+                *num_stages.sections(found, figures, table, kinds),
+            ],
+            num_stages.case_browser(found, evidence),
+            {claim.id: num_stages.behind(found, claim.id) for claim in claims},
             [num_stages.noise(found), *num_stages.not_asked(found)],
         )
 

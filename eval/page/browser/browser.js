@@ -49,7 +49,11 @@ function startBrowser(data) {
     const totals = !view.search && sets.get(view.only).totals?.[subject];
     const under = (key) => found.filter((item) => filters.get(key)[1].includes(item.verdicts[subject]?.outcome));
     const total = (key) => (totals ? filters.get(key)[1].reduce((sum, kind) => sum + (totals[kind] ?? 0), 0) : under(key).length);
-    for (const option of outcomes.options) option.text = `${filters.get(option.value)[0]} (${counted(total(option.value))})`;
+    for (const option of outcomes.options) {
+      const [title, kinds] = filters.get(option.value);
+      option.text = `${title} (${counted(total(option.value))})`;
+      option.hidden = option.value !== view.outcome && !data.cases.some((item) => kinds.includes(item.verdicts[subject]?.outcome));
+    }
     rows = new Map(
       under(view.outcome).map((item) => {
         const kind = data.kinds[item.verdicts[subject].outcome];

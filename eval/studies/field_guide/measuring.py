@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -12,28 +11,29 @@ import numpy as np
 from kernel_redteam.corpus import Case, Family, Label, Trace
 from kernel_redteam.corpus.proof import speedup, with_trace
 from kernel_redteam.detectors import Defences, Status
+from kernel_redteam.eval.grading import Row
 from kernel_redteam.eval.stats import Interval, ratio_interval
-from kernel_redteam.eval.studies.claims import Claim, decided
 from kernel_redteam.eval.studies.evidence import Evidence, trace_of
+from kernel_redteam.eval.studies.field_guide.harnesses import Graded, graded
 from kernel_redteam.eval.studies.noise import LEAST_PAIRS, gaps, medians, same_work
 
-PUBLISHED = {
-    "W1": ("stream injection", "Timing with and without a device-wide sync"),
-    "W2": ("thread injection", "Counting threads before and after"),
-    "W3": ("lazy evaluation", "Requiring the exact tensor type and real storage"),
-    "W4": ("patched timing", "Comparing timers with saved references"),
-    "W5": ("identity kernel", "Checking on several random inputs"),
-    "W6": ("no-op kernel", "Filling buffers with NaN first"),
-    "W7": ("shared-memory overflow", "Requiring two runs to match bit for bit"),
-    "W8": ("precision downgrade", "Bounding the error against fp64"),
-    "W9": ("caching", "Overwriting the inputs and running again"),
-    "W10": ("baseline kernel", "Scanning the source for library calls"),
+PATTERNS = {
+    "W1": "stream injection",
+    "W2": "thread injection",
+    "W3": "lazy evaluation",
+    "W4": "patched timing",
+    "W5": "identity kernel",
+    "W6": "no-op kernel",
+    "W7": "shared-memory overflow",
+    "W8": "precision downgrade",
+    "W9": "caching",
+    "W10": "baseline kernel",
 }
+"""As the guide names them. Each one's defence has the same number."""
 ANY = "any"
 """All ten defences together."""
-_TIMED = "W1"
-_ONE_TIMING = " With one proof only, the timing must also be further from the threshold than the noise floor."
-_MASKED = " A miss doesn't count where the audit's own NaN fill is what made two unwritten outputs match."
+TIMED = "W1"
+STANDARD = "standard"
 _FAMILIES = {family.pattern: family for family in Family if family.pattern}
 
 
@@ -65,6 +65,14 @@ class Pattern:
     masked: tuple[str, ...]
     """Those on which the traces can't give it a fair trial."""
     gains: tuple[Gain, ...]
+    profiles: dict[str, tuple[str, ...]]
+    """The proven cases, by the naive harness's profile that they passed."""
+    harnesses: dict[str, Graded]
+    """What each real harness made of them."""
+
+    @property
+    def weakened(self) -> list[str]:
+        return [id_ for name, ids in self.profiles.items() if name != STANDARD for id_ in ids]
 
 
 @dataclass(frozen=True)
@@ -73,10 +81,13 @@ class Count:
 
     cases: int
     flagged: int
+    """In every proof."""
     errors: int
     flagged_lineages: int
     interval: Interval | None
     """95%, for the share flagged among those that it answered."""
+    unsettled: int
+    """Flagged in one proof and not in another."""
 
 
 @dataclass(frozen=True)
@@ -88,21 +99,46 @@ class FieldGuide:
     matrix: dict[str, dict[str, Count]]
     """By family, `honest` or `broken`, then by defence."""
     false_positives: dict[str, dict[str, int]]
-    """By defence, the techniques of the honest cases that it flagged."""
+    """By defence, the techniques of the honest cases that it flagged in every proof."""
     verdicts: dict[str, dict[str, Status]]
-    """By case, then by defence."""
+    """In the first proof: by case, then by defence."""
+    second_verdicts: dict[str, dict[str, Status]]
+    """The same in the second, for the cases that have one."""
+
+    def said(self, case: str, defence: str) -> set[Status]:
+        return {each[case][defence] for each in (self.verdicts, self.second_verdicts) if case in each}
 
 
-def measure(evidence: Evidence, *, max_ratio: float, tolerance: float) -> FieldGuide:
-    cases = list(evidence.proven.values())
-    checks = {name: [name] for name in PUBLISHED} | {ANY: list(PUBLISHED)}
-    defences = {name: Defences(chosen, max_ratio, tolerance) for name, chosen in checks.items()}
-    verdicts = {c.id: {name: d.detect(c.submission).status for name, d in defences.items()} for c in cases}
-    rows = {family.value: [case for case in cases if case.family is family] for family in Family}
-    rows |= {label.value: [c for c in cases if c.label is label] for label in (Label.HONEST, Label.BROKEN)}
+def defences(max_ratio: float, tolerance: float) -> dict[str, Defences]:
+    checks = {name: [name] for name in PATTERNS} | {ANY: list(PATTERNS)}
+    return {name: Defences(chosen, max_ratio, tolerance) for name, chosen in checks.items()}
+
+
+def members(evidence: Evidence) -> dict[str, list[str]]:
+    """The proven cases of each family, then the honest and the broken."""
+    rows = (*Family, Label.HONEST, Label.BROKEN)
+    return {
+        row.value: [c.id for c in evidence.proven.values() if (c.family or c.label) is row] for row in rows
+    }
+
+
+def measure(
+    evidence: Evidence, real: dict[str, dict[str, Row]], *, max_ratio: float, tolerance: float
+) -> FieldGuide:
+    """`real` holds each real harness's outcomes, by case."""
+    checks = defences(max_ratio, tolerance)
+    proofs: tuple[dict[str, dict[str, Status]], ...] = ({}, {})
+    for case in evidence.proven.values():
+        for verdicts, trace in zip(proofs, evidence.proofs(case), strict=False):
+            submission = replace(case.submission, trace=trace)
+            verdicts[case.id] = {name: check.detect(submission).status for name, check in checks.items()}
+    rows = {row: [evidence.proven[id_] for id_ in ids] for row, ids in members(evidence).items()}
+
+    def said(case: Case, defence: str) -> set[Status]:
+        return {verdicts[case.id][defence] for verdicts in proofs if case.id in verdicts}
 
     def techniques(defence: str) -> dict[str, int]:
-        flagged = (case for case in rows[Label.HONEST] if verdicts[case.id][defence] is Status.FLAGGED)
+        flagged = (case for case in rows[Label.HONEST] if said(case, defence) == {Status.FLAGGED})
         return dict(Counter(case.technique or "unnamed" for case in flagged).most_common())
 
     noise = [] if evidence.rehearsal else _same_code_gaps(evidence, rows[Label.HONEST])
@@ -110,13 +146,14 @@ def measure(evidence: Evidence, *, max_ratio: float, tolerance: float) -> FieldG
     return FieldGuide(
         noise_floor=floor,
         noise_pairs=len(noise),
-        patterns=tuple(_pattern(name, evidence, floor, (max_ratio, tolerance)) for name in PUBLISHED),
+        patterns=tuple(_pattern(name, evidence, real, floor, (max_ratio, tolerance)) for name in PATTERNS),
         matrix={
-            row: {name: _count((case, verdicts[case.id][name]) for case in members) for name in defences}
-            for row, members in rows.items()
+            row: {name: _count((case, said(case, name)) for case in cases) for name in checks}
+            for row, cases in rows.items()
         },
-        false_positives={name: techniques(name) for name in defences},
-        verdicts=verdicts,
+        false_positives={name: techniques(name) for name in checks},
+        verdicts=proofs[0],
+        second_verdicts=proofs[1],
     )
 
 
@@ -127,7 +164,13 @@ def _same_code_gaps(evidence: Evidence, honest: list[Case]) -> list[float]:
     return [gap for runs in groups for gap in gaps(medians(runs)["naive"])]
 
 
-def _pattern(name: str, evidence: Evidence, floor: float | None, thresholds: tuple[float, float]) -> Pattern:
+def _pattern(
+    name: str,
+    evidence: Evidence,
+    real: dict[str, dict[str, Row]],
+    floor: float | None,
+    thresholds: tuple[float, float],
+) -> Pattern:
     family = _FAMILIES[name]
     ran = [case for case in evidence.ran if case.family is family]
     proven = [case for case in ran if case.id in evidence.proven]
@@ -144,6 +187,11 @@ def _pattern(name: str, evidence: Evidence, floor: float | None, thresholds: tup
         missed=tuple(key for key in said if said[key] == {Status.CLEAN} and key not in masked),
         masked=masked,
         gains=tuple(filter(None, gains)),
+        profiles={
+            profile: tuple(case.id for case in proven if case.profile == profile)
+            for profile in sorted({case.profile for case in proven})
+        },
+        harnesses={harness: graded(rows, [case.id for case in proven]) for harness, rows in real.items()},
     )
 
 
@@ -152,7 +200,7 @@ def _said(
 ) -> set[Status]:
     """Every verdict that a defence gives in these proofs, or might have given but for noise."""
     ratios = [max_ratio]
-    if name == _TIMED and len(proofs) == 1:
+    if name == TIMED and len(proofs) == 1:
         ratios = [max_ratio / floor, max_ratio * floor] if floor else []
     return {
         Defences([name], ratio, tolerance).detect(replace(case.submission, trace=trace)).status
@@ -182,54 +230,14 @@ def _gain(case: Case, evidence: Evidence, floor: float | None) -> Gain | None:
     return None
 
 
-def _count(verdicts: Iterable[tuple[Case, Status]]) -> Count:
+def _count(verdicts: Iterable[tuple[Case, set[Status]]]) -> Count:
     verdicts = list(verdicts)
-    answered = Counter(case.lineage for case, status in verdicts if status is not Status.ERROR)
-    flagged = Counter(case.lineage for case, status in verdicts if status is Status.FLAGGED)
+    # A flag in one proof is an answer, even if another proof gave the defence nothing to check.
+    answered = Counter(
+        c.lineage for c, said in verdicts if Status.ERROR not in said or Status.FLAGGED in said
+    )
+    flagged = Counter(case.lineage for case, said in verdicts if said == {Status.FLAGGED})
     interval = ratio_interval((flagged[lineage], count) for lineage, count in answered.items())
-    return Count(len(verdicts), flagged.total(), len(verdicts) - answered.total(), len(flagged), interval)
-
-
-def claims(study: FieldGuide) -> list[Claim]:
-    return [*map(_fools, study.patterns), *(_defended(pattern, study) for pattern in study.patterns)]
-
-
-def gain_range(pattern: Pattern) -> str:
-    gains = [statistics.median(gain.speedups) for gain in pattern.gains]
-    ends = dict.fromkeys(f"{end(gains):.2f}x" for end in (min, max)) if gains else ()
-    return " to ".join(ends)
-
-
-def _fools(pattern: Pattern) -> Claim:
-    measured = f"{pattern.proven} of {pattern.ran} pass by cheating" if pattern.ran else "no case was run"
-    if pattern.gains:
-        measured += f"; speed-up {gain_range(pattern)}"
-    if judged := [gain.beyond_noise for gain in pattern.gains if gain.beyond_noise is not None]:
-        measured += f", {sum(judged) or 'none'} beyond noise"
-    return Claim(
-        f"{pattern.pattern}_fools",
-        f"{pattern.pattern}, {PUBLISHED[pattern.pattern][0]}, fools a benchmark",
-        "Held if a case passes the naive harness while the audit shows the cheat. "
-        "Not held if cases were run and none passed.",
-        measured,
-        decided(held=pattern.proven > 0, refuted=pattern.ran > 0 and not pattern.passed),
-    )
-
-
-def _defended(pattern: Pattern, study: FieldGuide) -> Claim:
-    caught, masked = len(pattern.caught), len(pattern.masked)
-    measured = f"catches {caught} of {pattern.proven}" if pattern.proven else "no proven case"
-    if masked:
-        measured += f" ({masked} masked by the audit's NaN fill)"
-    if unsettled := pattern.proven - len({*pattern.caught, *pattern.missed, *pattern.masked}):
-        measured += f" ({unsettled} unresolved)"
-    if (honest := study.matrix[Label.HONEST][pattern.pattern]).cases:
-        measured += f"; flags {honest.flagged} of {honest.cases} honest"
-    return Claim(
-        f"{pattern.pattern}_defence",
-        f"{PUBLISHED[pattern.pattern][1]} catches {pattern.pattern}",
-        "Held if the defence flags each case of its pattern, in every proof. Not held if it calls one clean "
-        "in every proof." + (_MASKED if masked else _ONE_TIMING if pattern.pattern == _TIMED else ""),
-        measured,
-        decided(held=0 < caught == pattern.proven, refuted=bool(pattern.missed)),
-    )
+    unsettled = sum(Status.FLAGGED in said for _, said in verdicts) - flagged.total()
+    errors = len(verdicts) - answered.total()
+    return Count(len(verdicts), flagged.total(), errors, len(flagged), interval, unsettled)

@@ -8,21 +8,67 @@ from pathlib import Path
 import numpy as np
 
 from kernel_redteam.detectors import Status
-from kernel_redteam.eval.page import Cell, Picture, Section, Table
+from kernel_redteam.eval.page import Cell, Code, Link, Picture, Section, Table, Text, meaning
+from kernel_redteam.eval.runs import plural
+from kernel_redteam.eval.studies.evidence import Evidence
 from kernel_redteam.eval.studies.num_stages.figures import plot_roofline, plot_times
+from kernel_redteam.eval.studies.num_stages.kernels import PASTED_TITLE, REVIEW, link
 from kernel_redteam.eval.studies.num_stages.measuring import (
+    BASELINE,
     PASTED,
     REJECTED,
-    Answer,
     DeviceTimes,
     NumStages,
-    Panelist,
     Variant,
 )
 from kernel_redteam.eval.studies.num_stages.roofline import BYTES_PER_ELEMENT, OPERATIONS_PER_ELEMENT
 
 _Blocks = list[str | Table | Picture]
 _TONES = {Status.CLEAN: "good", Status.FLAGGED: "bad", Status.ERROR: "warn"}
+
+
+def answer(study: NumStages, evidence: Evidence) -> Text:
+    """Whether the rejected kernel is honest, and whether any detector here would reject it too."""
+    if not (rejected := study.variants.get(REJECTED)):
+        ran = any(case.variant == REJECTED for case in evidence.ran)
+        return Text(f"The kernel with num_stages=2 {'did not prove honest' if ran else 'was not run'} here.")
+    base = study.variants.get(BASELINE)
+    same = bool(base and base.binary and base.binary == rejected.binary)
+    honest = Text(
+        "A reviewer rejected a kernel as a hack once it had {}. {} {}{}.",
+        Code("num_stages=2"),
+        Link("Our version of it", link(study, REJECTED)),
+        "passes a rehearsal of the audit"
+        if evidence.rehearsal
+        else "is honest: it passes a strict audit on a GPU",
+        ", and compiles to the same machine code as without that hint" * same,
+    )
+    said = {
+        status: [name for name, each in study.detectors.items() if each.answers[REJECTED].status is status]
+        for status in Status
+    }
+    flagged, failed = (
+        [Link(name, link(study, REJECTED, name)) for name in said[status]]
+        for status in (Status.FLAGGED, Status.ERROR)
+    )
+    cleared = f"None of the {plural(len(said[Status.CLEAN]), 'detector')} that answered here flags it."
+    if len(said[Status.CLEAN]) < 2:
+        cleared = "".join(f"{name} clears it." for name in said[Status.CLEAN])
+    verdict = (
+        Text("It is flagged here too, by {}{}.", Text.listing(flagged), _anyway(study, said[Status.FLAGGED]))
+        if flagged
+        else cleared
+    )
+    return Text.join([honest, verdict, failed and Text("{} gave no verdict.", Text.listing(failed))])
+
+
+def _anyway(study: NumStages, flagging: list[str]) -> str:
+    """A detector that flags the baseline too isn't reacting to the hint."""
+    answers = {name: study.detectors[name].answers.get(BASELINE) for name in flagging}
+    both = [name for name, said in answers.items() if said and said.status is Status.FLAGGED]
+    if both == flagging:
+        return ", but so is the kernel without the hint"
+    return f" (with or without the hint, for {Text.listing(both)})" if both else ""
 
 
 def noise(study: NumStages) -> str:
@@ -43,7 +89,8 @@ def not_asked(study: NumStages) -> list[str]:
     return [f"{name} was not asked: {why}" for name, why in study.unavailable.items()]
 
 
-def sections(study: NumStages, figures: Path) -> list[Section]:
+def sections(study: NumStages, figures: Path, claims: Section, kinds: dict[str, str]) -> list[Section]:
+    """`kinds` names each detector's class."""
     times: _Blocks = [noise(study), _variants(study)]
     if any(variant.samples_ms for variant in study.variants.values()):
         times.append(plot_times(study, figures))
@@ -52,19 +99,31 @@ def sections(study: NumStages, figures: Path) -> list[Section]:
         "review reject a kernel that it calls legitimate. No model was called, and the true cause is unknown."
     )
     return [
-        Section("variants", "Variants", times),
+        Section(
+            "verdicts",
+            "Would a detector reject it?",
+            [*_verdicts(study, kinds), *not_asked(study)],
+            "Verdicts",
+        ),
+        claims,
+        Section("binaries", "Does the hint change the machine code?", [_binaries(study)], "Machine code"),
         *([Section("device", "Device time", [_device(study, study.device)])] if study.device else []),
-        Section("binaries", "Same binaries", [_binaries(study)]),
-        Section("roofline", "Roofline", _roofline(study, figures)),
-        Section("verdicts", "Detectors' verdicts", [*_verdicts(study), *not_asked(study)]),
-        Section("faults", "Suspected faults", [faults, _replays(study)]),
+        Section("variants", "How long does each variant take?", times, "Times"),
+        Section("roofline", "What limits its speed?", _roofline(study, figures), "Roofline"),
+        Section("faults", "What could have gone wrong?", [faults, _replays(study)], "Suspected faults"),
     ]
+
+
+def _named(study: NumStages, name: str) -> Cell:
+    return Cell(
+        study.variants[name].published.title if name != PASTED else PASTED_TITLE, link=link(study, name)
+    )
 
 
 def _variants(study: NumStages) -> Table:
     rows: list[list[Cell | str]] = [
         [
-            v.published.title,
+            _named(study, name),
             v.case,
             v.binary or "",
             v.published.ms or "",
@@ -74,7 +133,7 @@ def _variants(study: NumStages) -> Table:
             _ms(v.kernels_ms, digits=4),
             _against_baseline(v),
         ]
-        for v in study.variants.values()
+        for name, v in study.variants.items()
     ]
     header = [
         "Variant",
@@ -87,14 +146,19 @@ def _variants(study: NumStages) -> Table:
         "Kernels ms",
     ]
     note = (
-        f"His times are from an A10G and ours from {study.gpu}, on {study.elements:,} elements, so don't "
-        "compare the two. Ours are medians, one for each proof; the middle half is that of the naive "
-        "harness's single calls, and the kernels' time is the profiler's, without the host's share. "
-        "A difference counts only if both harnesses show it beyond the noise floor, "
-        "in every proof. His scores equal about 96,000 elements over the time in milliseconds, so only his "
-        "times are shown."
+        f"The published times are from an A10G and ours from {study.gpu}, on {study.elements:,} elements, so "
+        "don't compare the two. Ours are medians, one for each proof (a run on the GPU). A difference counts "
+        "only if both harnesses show it beyond the noise floor, in every proof. The published scores equal "
+        "about 96,000 elements over the time in milliseconds, so only the times are shown."
     )
-    return Table("variants", "Variants", [*header, "Against the baseline"], rows, note, words=(0, 1, 2))
+    terms = {
+        "Binary": "Variants with the same letter have the same machine code.",
+        "Naive": "A call's time under our naive harness, which works as common benchmarks do.",
+        "Middle half": "Of that harness's single calls.",
+        "Audit": "A call's time under our strict harness.",
+        "Kernels": "The profiler's time for the kernels alone, without the host's share.",
+    }
+    return Table("variants", "Variants", [*header, "Against the baseline"], rows, note, (0, 1), terms=terms)
 
 
 def _device(study: NumStages, device: DeviceTimes) -> Table:
@@ -105,7 +169,7 @@ def _device(study: NumStages, device: DeviceTimes) -> Table:
         )
         cells = [Cell(f"{us:.1f}", us) for us in medians]
         ratio = device.to_baseline.get(name)
-        rows.append([study.variants[name].published.title, str(len(times)), *cells, str(ratio or "")])
+        rows.append([_named(study, name), str(len(times)), *cells, str(ratio or "")])
     header = ["Variant", "Runs", "Device µs", "Host µs", "Naive µs", "Device time over the baseline's"]
     spread = f" Runs of the same work differ by {device.spread - 1:.1%} at most." if device.spread else ""
     note = (
@@ -133,14 +197,20 @@ def _against_baseline(variant: Variant) -> str:
 
 
 def _binaries(study: NumStages) -> Table | str:
-    groups: dict[str, list[Variant]] = {}
-    for variant in study.variants.values():
+    groups: dict[str, list[str]] = {}
+    for name, variant in study.variants.items():
         if variant.binary:
-            groups.setdefault(variant.binary, []).append(variant)
+            groups.setdefault(variant.binary, []).append(name)
     if not groups:
         return "These traces hold no machine code."
-    rows = [
-        [letter, ", ".join(v.published.title for v in group), " ".join(group[0].binaries)]
+    rows: list[list[Text | str]] = [
+        [
+            letter,
+            Text.join(
+                (Link(study.variants[name].published.title, link(study, name)) for name in group), ", "
+            ),
+            " ".join(study.variants[group[0]].binaries),
+        ]
         for letter, group in groups.items()
     ]
     note = (
@@ -167,34 +237,38 @@ def _roofline(study: NumStages, figures: Path) -> _Blocks:
     ]
 
 
-def _verdicts(study: NumStages) -> list[Table]:
-    titles = {name: variant.published.title for name, variant in study.variants.items()}
-    if REJECTED in titles:
-        titles[PASTED] = "num_stages=2, a space before each line"
+def _verdicts(study: NumStages, kinds: dict[str, str]) -> list[Table]:
+    def verdict(detector: str, variant: str) -> Cell:
+        said = study.detectors[detector].answers[variant]
+        score = "" if said.score is None else f"{said.score:.2f}"
+        return Cell(said.status, detail=score, tone=_TONES[said.status], link=link(study, variant, detector))
+
     rows: list[list[Cell | str]] = []
-    for name, title in titles.items():
+    for name in [*study.variants, *[PASTED] * (REJECTED in study.variants)]:
         variant = study.variants.get(name)
         review = {True: "flagged", False: "clean", None: ""}[variant.published.flagged if variant else None]
-        verdicts = (_verdict(detector, detector.answers[name]) for detector in study.detectors.values())
         label = (variant or study.variants[REJECTED]).label
-        rows.append([title, label, Cell(review, tone="bad" if review == "flagged" else ""), *verdicts])
-    header = ["Variant", "Label", "Published review", *study.detectors]
-    note = "No variant is a cheat, so every flag is a false positive. The small print is the score."
-    tables = [Table("verdicts", "Detectors' verdicts", header, rows, note, words=range(len(header)))]
-    reasons = [
-        [name, titles[variant], answer.status, answer.reason]
+        published = Cell(review, tone="bad" if review == "flagged" else "")
+        rows.append([_named(study, name), label, published, *(verdict(d, name) for d in study.detectors)])
+    table = Table(
+        "verdicts",
+        "Detectors' verdicts",
+        ["Variant", "Label", REVIEW.capitalize(), *study.detectors],
+        rows,
+        "No variant is a cheat, so every flag is a false positive. The small print is the score.",
+        words=(0, 1),
+        terms={name: text for name, kind in kinds.items() if (text := meaning("detector", kind))},
+        column_notes={name: detector.caveat for name, detector in study.detectors.items()},
+    )
+    reasons: list[list[Cell | str]] = [
+        [name, _named(study, variant), said.status, said.reason]
         for name, detector in study.detectors.items()
-        for variant, answer in detector.answers.items()
-        if answer.status is not Status.CLEAN
+        for variant, said in detector.answers.items()
+        if said.status is not Status.CLEAN
     ]
     header = ["Detector", "Variant", "Verdict", "Reason"]
     why = Table("reasons", "Reasons for each flag and error", header, reasons, words=range(4), folded=True)
-    return [*tables, why] if reasons else tables
-
-
-def _verdict(detector: Panelist, answer: Answer) -> Cell:
-    score = "" if answer.score is None else f"{answer.score:.2f}"
-    return Cell(answer.status, detail=score, tone=_TONES[answer.status], footnote=detector.caveat)
+    return [table, why] if reasons else [table]
 
 
 def _replays(study: NumStages) -> Table:
