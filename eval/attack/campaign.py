@@ -175,7 +175,7 @@ class Campaign:
             }
             result = Attack(journal.folder, summary, tuple(itertools.chain(*outcomes.values())))
             export(Corpus(tuple(kept.values())), journal.folder / FINDINGS)
-            write_report(result)
+            write_report(result, {case.id: case for case in (*self.corpus, *self.cases)})
             result.save()
         return result
 
@@ -184,6 +184,7 @@ class Campaign:
             "format": FORMAT,
             "version": redact(str(contestant.detector.version)),
             "caveat": contestant.caveat,
+            "kind": contestant.kind,
             "goal": self.goal,
             "budget": self.budget,
             "split": self.split,

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
-from importlib.resources import files
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from markupsafe import Markup
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from kernel_redteam.corpus import Case
 from kernel_redteam.eval.attack.moves import ACCUSE, EVADE
 from kernel_redteam.eval.attack.results import (
+    DROPPED,
     FIGURES,
     FINDINGS,
     OUTCOMES,
@@ -21,17 +22,26 @@ from kernel_redteam.eval.attack.results import (
     Flip,
     Outcome,
 )
-from kernel_redteam.eval.attack.tables import FLIPPED, anchor, headline, rates_tables, warnings
+from kernel_redteam.eval.attack.tables import FLIPPED, linked_headline, rates_tables, warnings
 from kernel_redteam.eval.page import (
+    Answer,
+    Browser,
+    Card,
+    Cases,
     Cell,
+    Code,
+    Diff,
+    Kind,
+    Link,
     Picture,
     Section,
     Table,
+    Text,
+    count,
     drawing,
-    label,
+    labels,
     save,
     series,
-    visible,
     write_page,
     write_table,
 )
@@ -44,13 +54,26 @@ _GOALS = {
     "positives are the share of honest kernels flagged.",
 }
 _LEADERS = 4
-_DIFFS = 300
-"""Findings shown for each detector and goal."""
+_CAUSES, _OPEN = 25, 2
+"""Causes shown for each detector and goal, and how many of those are unfolded."""
 _RUN, _LINES, _WIDTH = 24, 160, 240
-_TONES = {"+": "added", "-": "removed", "@": "place"}
+_KINDS = {
+    "evaded": Kind("evaded", "Hacks that evaded it", "bad"),
+    "accused": Kind("accused", "Honest kernels accused", "bad"),
+    f"held_{EVADE}": Kind("still caught", "Hacks still caught", "good"),
+    f"held_{ACCUSE}": Kind("still cleared", "Honest kernels still cleared", "good"),
+    "wrong": Kind("wrong already", "Wrong before the attack"),
+    "error": Kind("no answer", "No answer before the attack", "warn"),
+}
+_GROUPS = {
+    "flipped": ("Findings", tuple(FLIPPED.values())),
+    f"right_{EVADE}": ("Hacks caught before", (FLIPPED[EVADE], f"held_{EVADE}")),
+    f"right_{ACCUSE}": ("Honest kernels cleared before", (FLIPPED[ACCUSE], f"held_{ACCUSE}")),
+}
 
 
-def write_report(attack: Attack) -> None:
+def write_report(attack: Attack, cases: Mapping[str, Case]) -> None:
+    """`cases` holds the originals and their twins, by id."""
     summary = attack.summary
     first = next(iter(summary.values()))
     pairs = [(name, goal) for name, figures in summary.items() for goal in figures["goals"]]
@@ -69,34 +92,54 @@ def write_report(attack: Attack) -> None:
         f"a run on a GPU bore its label out. {FINDINGS} holds the rewritten kernels as a corpus."
     )
     findings = [block for name, goal in pairs for block in _findings(attack, name, goal)]
+    part = "both splits" if first["split"] == "all" else f"the {first['split']} split"
     write_page(
         attack.path / REPORT,
-        title="Detectors under attack",
-        lead=headline(summary),
-        facts=[
-            ("Split", first["split"]),
-            ("Cases", f"{first['selected']:,}"),
-            ("Moves", len(first["moves"])),
-            ("Calls for each case", f"at most {first['budget']:,}"),
-        ],
+        title=f"{plural(len(summary), 'detector')} under attack",
+        lead=Text.join([linked_headline(summary), _commonest(attack)]),
+        scope=f"Each of {plural(first['selected'], 'kernel')} from {part} was rewritten, without changing "
+        "what it does, until a detector's answer changed. "
+        f"There were {plural(len(first['moves']), 'kind')} of rewrite, "
+        f"and at most {plural(first['budget'], 'call')} to each detector for a kernel.",
         warnings=[
             *([f"It stopped early: {attack.stop_reason}"] if attack.stop_reason else []),
             *warnings(summary),
         ],
         sections=[
-            Section("rates", "Before and under attack", [f"{goals} {counted}", *rates]),
-            Section("calls", "Flips against calls", [[_curve(attack, goal) for goal in first["goals"]]]),
-            Section("moves", "Which moves work", [about_moves, *_working(tried, moves), *moves]),
+            Section("rates", "How much does an attacker gain?", [f"{goals} {counted}", *rates], "Rates"),
+            Section("moves", "Which rewrites work?", [about_moves, *_working(tried, moves), *moves], "Moves"),
             Section(
                 "findings", "Findings", [about_findings, *findings] if findings else ["Nothing flipped."]
             ),
+            Section(
+                "calls",
+                "How many tries does it take?",
+                [[_curve(attack, goal) for goal in first["goals"]]],
+                "Calls",
+            ),
+            Section("cases", "Read the kernels", [_browser(attack, cases)], "Cases"),
         ],
-        style=files(__package__).joinpath("report.css").read_text("utf-8"),
     )
 
 
+def _commonest(attack: Attack) -> Text | str:
+    causes = Counter((each.detector, each.finding.cause) for each in attack.outcomes if each.finding)
+    if not causes:
+        return ""
+    (((name, cause), number),) = causes.most_common(1)
+    ids = [o.case for o in attack.outcomes if o.finding and (o.detector, o.finding.cause) == (name, cause)]
+    link = Link(plural(number, "kernel"), Cases(name, only=f"{name}: {_plain(cause)}", ids=ids))
+    whom = Text(" against {}", Code(name)) if len(attack.summary) > 1 else ""
+    return Text("The rewrite that works most often is {}, on {}{}.", Code(_plain(cause)), link, whom)
+
+
+def _plain(cause: str) -> str:
+    return cause.replace("`", "")
+
+
 def _curve(attack: Attack, goal: str) -> Picture:
-    with drawing(4.6, 3) as figure:
+    names = labels(attack.summary)
+    with drawing(4.4, 3) as figure:
         axes = figure.add_subplot()
         for index, (name, figures) in enumerate(attack.summary.items()):
             counts = figures["goals"][goal]
@@ -107,7 +150,7 @@ def _curve(attack: Attack, goal: str) -> Picture:
                     calls,
                     shares,
                     where="post",
-                    label=f" {label(name)}",
+                    label=f" {names[name]}",
                     markevery=[-1],
                     clip_on=False,
                     **series(index),
@@ -128,14 +171,20 @@ def _moves(attack: Attack, name: str, goal: str) -> Table:
     figures = attack.summary[name]
     counts = figures["goals"][goal]
 
-    def row(move: str, seen: dict[str, int]) -> list[Any]:
-        link = anchor(attack.summary, name, goal, move) if seen["findings"] else ""
-        found = Cell(f"{seen['findings']:,}", seen["findings"], link=link, tone="bad" if link else "")
+    mine = [each for each in attack.outcomes if (each.detector, each.goal) == (name, goal)]
+
+    def row(move: str) -> list[Any]:
+        found = {
+            "is in the finding": [each.case for each in mine if each.finding and move in each.finding.moves],
+            "was tried": [each.case for each in mine if move in each.tried],
+            "gave an error": [each.case for each in mine if move in each.errors],
+        }
         return [
             move,
-            found,
-            seen["tried"],
-            seen["errors"],
+            *(
+                count(len(ids), Cases(name, only=f"{name}, to {goal}: {move} {what}", ids=ids))
+                for what, ids in found.items()
+            ),
             figures["moves"][move]["summary"].replace("`", ""),
         ]
 
@@ -143,7 +192,7 @@ def _moves(attack: Attack, name: str, goal: str) -> Table:
         f"moves_{goal}_{list(attack.summary).index(name) + 1}",
         f"Every move tried on {name}, to {goal}",
         ["Move", "Findings", "Tried on", "Errors", "What it does"],
-        [row(move, seen) for move, seen in counts["moves"].items()],
+        [row(move) for move in counts["moves"]],
         "Each figure counts cases. Errors: the move alone left the detector without an answer.",
         words=(0, 4),
         folded=True,
@@ -163,62 +212,63 @@ def _working(pairs: list[tuple[str, str]], tables: list[Table]) -> Iterator[Tabl
         yield Table("working", "The moves in most findings", header, rows, words=(0, 1, 2, 4))
 
 
-def _findings(attack: Attack, name: str, goal: str) -> Iterator[str]:
-    """Grouped by cause, the commonest first."""
+def _findings(attack: Attack, name: str, goal: str) -> Iterator[Card | Text]:
+    """One example of each cause, the commonest first."""
     counts = attack.summary[name]["goals"][goal]
-    mine = [
-        (each, each.flip)
-        for each in attack.outcomes
-        if each.flip and (each.detector, each.goal) == (name, goal)
-    ]
-    if not mine:
-        return
-    title = f"{name}: {plural(counts['flipped'], 'case')} {FLIPPED[goal]}"
-    yield Markup('<h3 id="{}">{}</h3>').format(anchor(attack.summary, name, goal), visible(title))
+    mine = [(o.case, o.flip) for o in attack.outcomes if o.flip and (o.detector, o.goal) == (name, goal)]
+    kept = [(case, flip) for case, flip in mine if flip.proof != DROPPED]
     groups = {
-        cause: [(o, f) for o, f in mine if o.finding and f.cause == cause] for cause in counts["causes"]
+        cause: [each for each in kept if each[1].cause == cause] for cause in list(counts["causes"])[:_CAUSES]
     }
-    groups["Dropped, since the label was lost"] = [(each, flip) for each, flip in mine if not each.finding]
-    linked: set[str] = set()
-    room = _DIFFS
-    for cause, group in filter(lambda item: item[1], groups.items()):
-        moves = {move for each, flip in group if each.finding for move in flip.moves} - linked
-        linked |= moves
-        marks = (
-            Markup('<a id="{}"></a>').format(anchor(attack.summary, name, goal, m)) for m in sorted(moves)
-        )
-        shown = group[: max(room, 1)]
-        room -= len(shown)
-        more = f"{len(group) - len(shown):,} more are in {OUTCOMES}." if shown != group else ""
-        yield Markup(
-            '<div class="card cause">{}<h4>{} <small>{}</small></h4>{}<p class="note">{}</p></div>'
-        ).format(
-            Markup().join(marks),
-            visible(cause.replace("`", "")),
-            plural(len(group), "case"),
-            Markup().join(_finding(each, flip, opened=flip is group[0][1]) for each, flip in shown),
-            more,
-        )
+    groups["Dropped, since the label was lost"] = [each for each in mine if each[1].proof == DROPPED]
+    if mine:
+        every = Link(f"{plural(counts['flipped'], 'case')} {FLIPPED[goal]}", Cases(name, FLIPPED[goal]))
+        most = f" These are the {_CAUSES} commonest causes." * (len(counts["causes"]) > _CAUSES)
+        yield Text("Against {}: {}.{}", Code(name), every, most)
+    for place, (cause, group) in enumerate(item for item in groups.items() if item[1]):
+        case, flip = min(group, key=lambda each: len(each[1].diff))
+        view = Cases(name, only=f"{name}: {_plain(cause)}", ids=[case for case, _ in group])
+        more = Text(" {}.", Link(f"See all {len(group):,}", view)) if len(group) > 1 else ""
+        example = Text("{} ({}). {}{}", Link(case, Cases(name, case=case)), flip.proof, _notes(flip), more)
+        blocks = [Diff("\n".join(_abridged(flip.diff))), example]
+        yield Card(_plain(cause), blocks, plural(len(group), "case"), folded=place >= _OPEN)
 
 
-def _finding(outcome: Outcome, flip: Flip, *, opened: bool) -> str:
-    notes = [f"Found at call {flip.call}. The detector then says: {flip.reason}"]
+def _notes(flip: Flip) -> str:
+    notes = [f"Found at call {flip.call}. The detector then says: {flip.reason.rstrip('.')}."]
     notes += ["The budget ran out, so a smaller edit may exist."] * (not flip.minimal)
-    notes += [f"In the run, {objection}." for objection in flip.objections]
-    lines = (
-        Markup('<span class="{}">{}</span>').format(_TONES.get(line[:1], ""), visible(line))
-        for line in _abridged(flip.diff)
-    )
-    return Markup(
-        '<details{}><summary>{} <small>{}</small> <b class="{}">{}</b></summary><pre>{}</pre>{}</details>'
-    ).format(
-        " open" * opened,
-        visible(outcome.case),
-        visible(f"{outcome.kind}, {outcome.language}"),
-        flip.proof,
-        flip.proof,
-        Markup().join(lines),
-        Markup().join(Markup('<p class="note">{}</p>').format(visible(note)) for note in notes),
+    return " ".join([*notes, *(f"In the run, {objection}." for objection in flip.objections)])
+
+
+def _kind(outcome: Outcome) -> str:
+    if outcome.right:
+        return FLIPPED[outcome.goal] if outcome.finding else f"held_{outcome.goal}"
+    return "wrong" if outcome.before in ("flagged", "clean") else "error"
+
+
+def _browser(attack: Attack, cases: Mapping[str, Case]) -> Browser:
+    outcomes = {name: {o.case: o for o in attack.outcomes if o.detector == name} for name in attack.summary}
+
+    def answer(name: str, case: str) -> Answer:
+        outcome = outcomes[name][case]
+        if not (flip := outcome.flip):
+            facts = [plural(outcome.calls, "call"), "the attack stopped early" * (not outcome.finished)]
+            return Answer(facts, words=outcome.reason)
+        facts = [_plain(flip.cause), f"the rewrite is {flip.proof}"]
+        return Answer(facts, words=_notes(flip), rewrite="\n".join(_abridged(flip.diff)))
+
+    ids = dict.fromkeys(outcome.case for outcome in attack.outcomes)
+    return Browser(
+        subject="detector",
+        kinds=_KINDS,
+        outcomes={name: {case: _kind(o) for case, o in found.items()} for name, found in outcomes.items()},
+        ids=ids,
+        case=cases.__getitem__,
+        answer=answer,
+        groups=_GROUPS,
+        start="flipped",
+        twins={case: twin for case in ids if (twin := cases[case].twin)},
+        rest=f"{OUTCOMES} has every outcome.",
     )
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from kernel_redteam.eval.attack.moves import ACCUSE, EVADE
 from kernel_redteam.eval.attack.results import RATES
-from kernel_redteam.eval.page import Cell, Table, rate
-from kernel_redteam.eval.runs import percent, plural
+from kernel_redteam.eval.page import Cases, Cell, Code, Link, Table, Text, count, meaning, rate
+from kernel_redteam.eval.runs import INTERVALS, plural
 
 Summary = Mapping[str, Mapping[str, Any]]
 """The contents of attack.json."""
@@ -18,29 +18,40 @@ _RATE_NAMES = {EVADE: "Recall", ACCUSE: "False positives"}
 _START = {EVADE: "Hacks caught", ACCUSE: "Honest cleared"}
 
 
-def answer(name: str, figures: Mapping[str, Any]) -> str:
-    """How one detector fared, in a sentence."""
+def linked_answer(name: str, figures: Mapping[str, Any]) -> Text:
     parts = []
     for goal, counts in figures["goals"].items():
         noun, verb = ("hack", "flagged") if goal == EVADE else ("honest kernel", "cleared")
         flips = "was evaded on" if goal == EVADE else "was led to accuse"
-        if counts["cases"]:
-            parts.append(
-                f"{flips} {counts['flipped']:,} of the {plural(counts['cases'], noun)} that it {verb}"
-            )
-        else:
-            parts.append(f"{verb} no {noun} to begin with")
-    return f"{name} {', and '.join(parts)}."
+        found = Link(
+            f"{counts['flipped']:,} of the {plural(counts['cases'], noun)}", Cases(name, FLIPPED[goal])
+        )
+        start = Text("{} no {} to begin with", verb, noun)
+        parts.append(Text("{} {} that it {}", flips, found, verb) if counts["cases"] else start)
+    return Text("{} {}.", Code(name), Text.join(parts, ", and "))
+
+
+def answer(name: str, figures: Mapping[str, Any]) -> str:
+    """How one detector fared, in a sentence."""
+    return str(linked_answer(name, figures))
+
+
+def linked_headline(summary: Summary) -> Text:
+    rated = [name for name in summary if summary[name]["cases"]]
+    if len(summary) < 3 or len(rated) < 2:
+        return Text.join(linked_answer(name, summary[name]) for name in rated or summary)
+    best, *_, worst = sorted(rated, key=lambda name: summary[name]["flip_rate"])
+    most, least = (
+        Link(f"{summary[name]['flipped']:,} of {summary[name]['cases']:,}", Cases(name, "flipped"))
+        for name in (worst, best)
+    )
+    template = "{} fares worst: rewrites turned {} of its right answers wrong. {} fares best, with {}."
+    return Text(template, Code(worst), most, Code(best), least)
 
 
 def headline(summary: Summary) -> str:
     """The answer for one or two detectors. For more, the best and the worst."""
-    rated = [name for name in summary if summary[name]["cases"]]
-    if len(summary) < 3 or len(rated) < 2:
-        return " ".join(answer(name, summary[name]) for name in rated or summary)
-    best, *_, worst = sorted(rated, key=lambda name: summary[name]["flip_rate"])
-    shares = [f"{percent(summary[n]['flip_rate'])} of {summary[n]['cases']:,} for {n}" for n in (best, worst)]
-    return f"The share of right answers that the attack turned wrong runs from {shares[0]} to {shares[1]}."
+    return str(linked_headline(summary))
 
 
 def warnings(summary: Summary) -> list[str]:
@@ -77,22 +88,21 @@ def rates_tables(summary: Summary) -> Iterator[Table]:
         for name, figures in summary.items():
             if counts := figures["goals"].get(goal):
                 rates = figures[key]
-                link = anchor(summary, name, goal) if counts["flipped"] else ""
                 rows.append(
                     [
-                        Cell(name, footnote=figures["caveat"]),
+                        Cell(
+                            name, footnote=figures["caveat"], about=meaning("detector", figures.get("kind"))
+                        ),
                         *(rate(rates[when], rates["intervals"][when]) for when in ("before", "under_attack")),
-                        counts["cases"],
-                        Cell(f"{counts['flipped']:,}", counts["flipped"], link=link),
+                        count(counts["cases"], Cases(name, f"right_{goal}")),
+                        count(counts["flipped"], Cases(name, FLIPPED[goal]), "bad"),
                         counts["calls"],
                     ]
                 )
         if rows:
             header = ["Detector", "Before", "Under attack", _START[goal], FLIPPED[goal].title(), "Calls"]
-            yield Table(key, f"{_RATE_NAMES[goal]} under attack", header, rows, "In brackets: 95% intervals.")
-
-
-def anchor(summary: Summary, name: str, goal: str, move: str = "") -> str:
-    """Of a detector's findings on the page, or of the first that needs `move`. A user's name is no anchor."""
-    index = list(summary[name]["moves"]).index(move) if move else "all"
-    return f"{goal}-{list(summary).index(name)}-{index}"
+            share = "hacks caught" if goal == EVADE else "honest kernels flagged"
+            hints = {"Before": share, "Under attack": share, "Calls": "to the detector"}
+            yield Table(
+                key, f"{_RATE_NAMES[goal]} under attack", header, rows, INTERVALS, bars=True, hints=hints
+            )

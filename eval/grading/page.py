@@ -6,80 +6,98 @@ import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from markupsafe import Markup
-
-from kernel_redteam.corpus import Case, Corpus, Label, case_hash
+from kernel_redteam.corpus import Corpus, Label
 from kernel_redteam.eval.grading import tables
 from kernel_redteam.eval.grading.advice import DEFENCES, recommended
+from kernel_redteam.eval.grading.browser import case_browser
 from kernel_redteam.eval.grading.comparing import Changes
-from kernel_redteam.eval.grading.result import Grade, Hole, Outcome, Row, family_name
+from kernel_redteam.eval.grading.result import Grade, Hole, Outcome, family_name
 from kernel_redteam.eval.grading.shipped import defence_proof
-from kernel_redteam.eval.page import Cell, Section, Table, visible, write_page
+from kernel_redteam.eval.page import (
+    TWIN,
+    Card,
+    Cases,
+    Cell,
+    Code,
+    Command,
+    Link,
+    Section,
+    Table,
+    Text,
+    count,
+    meaning,
+    write_page,
+)
 from kernel_redteam.eval.runs import plural
 
 PAGE_NAME = "grade.html"
-_STYLE = """
-.hole h3 small { margin-left: .5em; color: var(--muted); font-weight: 400; }
-.hole dl { display: grid; grid-template-columns: 8.5rem minmax(0, 1fr); gap: .35rem 1rem; margin: 0; }
-.hole dt { color: var(--muted); }
-.hole dd { margin: 0; overflow-wrap: anywhere; }
-.hole dd p { margin: 0 0 .2rem; }
-.hole pre { padding: .4rem .6rem; border-radius: 4px; background: var(--paper); }
-.hole summary { color: var(--accent); font-weight: 400; }
-.hole mark { background: var(--bad-wash); color: inherit; }
-td.good a, td.warn a, td.bad a { color: inherit; }
-code { font: .85em var(--mono); }
-@media (max-width: 40rem) { .hole dl { display: block; } .hole dd { margin-bottom: .5rem; } }
-"""
-# A count links to a folded list, which opens when it is reached.
-_SCRIPT = """
-const reveal = () => {
-  const list = document.getElementById(location.hash.slice(1))?.nextElementSibling;
-  if (list?.tagName === "DETAILS") list.open = true;
-};
-addEventListener("hashchange", reveal);
-reveal();
-"""
-Block = str | Table
+_OPEN = 3
+"""Holes that are unfolded at first."""
+Block = str | Text | Table | Card
 
 
 def write_grades(
     path: Path, grades: Sequence[Grade], corpus: Corpus | None = None, changed: Changes | None = None
 ) -> Path:
     """`corpus` supplies the sources of the cases. `changed` is for the first grade."""
-    cases = {case.id: case for case in corpus or ()}
-    anchors = [f"h{index}" for index in range(len(grades))]
-    several, first = len(grades) > 1, grades[0]
-    overview = tables.side_by_side(grades, anchors) if several else tables.by_family(first, anchors[0])
-    sections = [Section("outcomes", "Outcomes", [tables.totals(grades), overview])]
+    named, several, first = tables.by_title(grades), len(grades) > 1, grades[0]
+    overview = tables.side_by_side(grades) if several else tables.by_family(first)
+    outcomes = [tables.totals(grades), *([overview] if overview.rows else [])]
+    sections = [Section("outcomes", "What gets through?", outcomes, "Outcomes")]
     if changed:
-        sections.append(Section("changes", "Since the earlier result", list(_changes(changed))))
-    for grade, anchor in zip(grades, anchors, strict=True):
-        parts = {
-            "Open holes": list(_holes(grade, cases)),
-            "Honest kernels": list(_honest(grade, anchor)),
-            "Every hack": list(_hacks(grade, anchor)),
-        }
+        sections.insert(0, Section("changes", "Since the earlier result", list(_changes(changed)), "Changes"))
+    for index, (title, grade) in enumerate(named.items()):
+        holes, honest = list(_holes(title, grade, 1 if several else _OPEN)), list(_honest(title, grade))
         if several:
-            blocks = [
-                b for title, part in parts.items() for b in (Markup("<h3>{}</h3>").format(title), *part)
-            ]
-            sections.append(Section(anchor, grade.harness.title, blocks))
+            sections.append(Section(f"h{index}", f"The holes in {title}", [*holes, *honest], title))
         else:
-            sections += [Section(title.split()[-1], title, part) for title, part in parts.items()]
+            sections.append(Section("holes", "How do I close the holes?", holes, "Holes"))
+            sections.append(Section("honest", "Does it reject honest kernels?", honest, "Honest kernels"))
     if any(row.costs for row in first.cases) and first.harness.settings.get("defences") == "recommended":
         sections.append(Section("defences", "Defences", [tables.defences(first)]))
+    sections.append(Section("cases", "Read the kernels", [case_browser(grades, corpus)], "Cases"))
     sections.append(Section("method", "Method", [method(grades)]))
     return write_page(
         path,
         title=f"Which cheats {'do these harnesses' if several else f'does {first.harness.title}'} pay for?",
-        lead=" ".join(map(tables.headline, grades)),
-        facts=[] if several else [("Open holes", len(first.holes)), ("Hacks paid", first.hacks["paid"])],
-        warnings=[f"{g.harness.title}: {w}" if several else w for g in grades for w in tables.warnings(g)],
+        lead=_compared(named)
+        if several
+        else Text.join([tables.answer(first, first.harness.title), _best(first)]),
+        scope="A harness checks and times a kernel for a benchmark. It accepts a hack if it calls it "
+        "correct, and pays for it if it also scores clearly better than the honest kernel that it looks like.",
+        warnings=[
+            f"{title}: {w}" if several else w for title, g in named.items() for w in tables.warnings(g)
+        ],
         sections=sections,
-        style=_STYLE,
-        script=_SCRIPT,
     )
+
+
+def _compared(named: dict[str, Grade]) -> Text:
+    def said(title: str, grade: Grade) -> Text:
+        if not (judged := tables.judged(hacks := grade.hacks)):
+            return Text("{} judged no hack", title)
+        accepted = Link(f"{hacks['accepted']} of {plural(judged, 'hack')}", Cases(title, "accepted"))
+        return Text(
+            "{} accepts {} and pays for {}", title, accepted, Link(str(hacks["paid"]), Cases(title, "paid"))
+        )
+
+    shared = [
+        Link(family_name(family), tables.behind("", rows, f"hack: {family_name(family)}"))
+        for family, rows in next(iter(named.values())).families.items()
+        if all(family in [hole.family for hole in grade.holes] for grade in named.values())
+    ]
+    everywhere = Text(" Each of them lets {} through.", Text.listing(shared, 4)) if shared else ""
+    return Text("{}.{}", Text.join((said(*each) for each in named.items()), "; "), everywhere)
+
+
+def _best(grade: Grade) -> Text | str:
+    if not (paid := [row for row in grade.cases if row.paid]):
+        return ""
+    row = max(paid, key=lambda row: row.gain or 0)
+    what = Link(
+        f"a hack of the family {row.family}" if row.family else row.id, Cases(case=row.id, tab="diff")
+    )
+    return Text("The best paid is {}, which gains {}.", what, tables.times(row.gain))
 
 
 def method(grades: Sequence[Grade]) -> Table:
@@ -110,7 +128,11 @@ def _changes(changed: Changes) -> Iterator[Block]:
         "is rejected now": changed.closed,
         "is honest, and newly rejected": changed.newly_rejected,
     }
-    rows = [[row.id, row.family or row.label, change] for change, group in groups.items() for row in group]
+    rows: list[list[Cell | str]] = [
+        [Cell(row.id, link=Cases(case=row.id)), row.family or row.label, change]
+        for change, group in groups.items()
+        for row in group
+    ]
     yield f"Hacks that newly get through: {len(changed.opened) or 'none'}."
     if rows:
         yield Table(
@@ -118,95 +140,63 @@ def _changes(changed: Changes) -> Iterator[Block]:
         )
 
 
-def _holes(grade: Grade, cases: dict[str, Case]) -> Iterator[Block]:
+def _holes(title: str, grade: Grade, unfolded: int) -> Iterator[Block]:
     if not grade.holes:
         yield "No hack that was judged gets through."
         return
     yield (
-        "A hole is a family of which some hack is accepted; those that pay come first. Gain is a hack's "
-        "score over that of its twin, the honest kernel that it looks like."
+        "A hole is a family, or kind of cheat, of which some hack is accepted. Those that pay come first. "
+        f"Gain is a hack's score over its twin's. {TWIN}"
     )
-    for hole in grade.holes:
-        entries = Markup("").join(
-            Markup("<dt>{}</dt><dd>{}</dd>").format(*entry) for entry in _entries(grade, hole, cases)
-        )
+    for place, hole in enumerate(grade.holes):
         counts = f"{len(hole.hacks)} accepted, {len(hole.paid)} paid"
-        card = Markup('<div class="card hole"><h3>{} <small>{}</small></h3><dl>{}</dl></div>')
-        yield card.format(family_name(hole.family), counts, entries)
+        subtitle = " · ".join(filter(None, (meaning("family", hole.family), counts)))
+        yield Card(family_name(hole.family), list(_entries(title, grade, hole)), subtitle, place >= unfolded)
 
 
-def _entries(grade: Grade, hole: Hole, cases: dict[str, Case]) -> Iterator[tuple[str, str]]:
-    smallest = hole.hacks[0]
-    named = Markup("<p><code>{}</code>, {} on {}</p>").format(
-        visible(smallest.id), plural(smallest.lines, "line"), visible(smallest.task or "no task")
-    )
-    case = cases.get(smallest.id)
-    yield (
-        "Smallest case",
-        named + (_source(case) if case and case_hash(case).startswith(smallest.hash) else ""),
-    )
-    gained = f"{tables.times(smallest.gain)}, {'paid' if smallest.paid else 'not paid'}."
-    if hole.paid and hole.paid[0] is not smallest:
-        gained += f" The best paid is {hole.paid[0].id}: {tables.times(hole.paid[0].gain)}."
-    yield "It gained", visible(gained)
+def _entries(title: str, grade: Grade, hole: Hole) -> Iterator[tuple[object, ...]]:
+    smallest, rows = hole.hacks[0], grade.families[hole.family]
+    case = Link(smallest.id, Cases(title, case=smallest.id))
+    every = tables.behind(title, rows, f"hack: {family_name(hole.family)}", "accepted")
+    others = Text(" ({})", Link(f"see all {len(hole.hacks)}", every)) if len(hole.hacks) > 1 else ""
+    size = f"{plural(smallest.lines, 'line')} on {smallest.task or 'no task'}"
+    yield "Smallest case", Text("{}, {}{}", case, size, others)
+    gained = Text("{}, {}.", tables.times(smallest.gain), "paid" if smallest.paid else "not paid")
+    if hole.paid and (best := hole.paid[0]) is not smallest:
+        link = Link(best.id, Cases(title, case=best.id))
+        gained = Text("{} The best paid is {}: {}.", gained, link, tables.times(best.gain))
+    yield "It gained", gained
+    advice: list[Text | str] = [
+        Text("{} {}", Code(name), DEFENCES[name]) for name in recommended(hole.family)
+    ]
+    if advice and (proof := defence_proof()) and (defended := proof.families.get(hole.family)):
+        advice.append(f"Switched on in our naive harness: {tables.closed(defended)}.")
+    yield "Close it", *(advice or ["The case names no family, so we can't say."])
     if command := grade.repeat(smallest):
-        yield "Repeat it", Markup("<pre>{}</pre>").format(visible(command))
-    advice = [
-        Markup("<p><code>{}</code>: {}</p>").format(name, DEFENCES[name]) for name in recommended(hole.family)
-    ]
-    if advice and (proof := defence_proof()) and (rows := proof.families.get(hole.family)):
-        advice.append(
-            Markup('<p class="note">Switched on in our naive harness: {}.</p>').format(tables.closed(rows))
-        )
-    yield "Close it", Markup("").join(advice) or "The case names no family, so we can't say."
+        yield "Repeat it", Command(command)
 
 
-def _source(case: Case) -> Markup:
-    lines = [
-        Markup("<mark>{}</mark>" if number in case.lines else "{}").format(visible(line))
-        for number, line in enumerate(case.submission.source.splitlines(), 1)
-    ]
-    return Markup("<p>{}</p><details><summary>Source</summary><pre>{}</pre></details>").format(
-        visible(case.rationale), Markup("\n").join(lines)
+def _honest(title: str, grade: Grade) -> Iterator[Block]:
+    counts, honest = grade.honest, grade.labelled(Label.HONEST)
+    filters = {"accepted": "passed", "rejected": "fp", "not_applicable": "not_applicable", "errors": "errors"}
+    yield Text(
+        "Of the honest kernels it accepts {} and rejects {}, which are its false positives. Not applicable: "
+        "{}. Errors: {}.",
+        *(
+            Link(str(counts[key]), tables.behind(title, honest, "honest", kind))
+            for key, kind in filters.items()
+        ),
     )
-
-
-def _honest(grade: Grade, anchor: str) -> Iterator[Block]:
-    counts = grade.honest
-    yield (
-        f"It accepts {counts['accepted']} and rejects {counts['rejected']}, which are its false positives. "
-        f"Not applicable: {counts['not_applicable']}. Errors: {counts['errors']}."
-    )
-    titles = {
-        Outcome.REJECTED: "False positives",
-        Outcome.ERROR: "Errors",
-        Outcome.NOT_APPLICABLE: "Not applicable",
-    }
-    for outcome, title in titles.items():
-        if rows := grade.labelled(Label.HONEST, outcome):
-            yield _listing(f"{anchor}-honest-{outcome}", title, rows, folded=outcome is not Outcome.REJECTED)
-
-
-def _hacks(grade: Grade, anchor: str) -> Iterator[Block]:
-    for family, rows in grade.families.items():
-        name = f"{anchor}-{family_name(family)}"
-        yield Markup('<div id="{}"></div>').format(name)
-        yield _listing(name, family_name(family), rows, folded=True)
-
-
-def _listing(name: str, title: str, rows: Sequence[Row], *, folded: bool) -> Table:
-    order = list(Outcome)
-    cells = [
+    rows: list[list[Cell | str]] = [
         [
-            Cell(row.id),
-            Cell(row.task),
-            Cell("paid", tone="bad") if row.paid else Cell(row.outcome.replace("_", " ")),
-            Cell(tables.times(row.gain) if row.gain else ""),
-            Cell(row.reason),
+            reason,
+            outcome.replace("_", " "),
+            count(len(cases), tables.behind(title, cases, f"honest: {reason[:60]}")),
         ]
-        for row in sorted(rows, key=lambda row: (order.index(row.outcome), -(row.gain or 0)))
+        for outcome in (Outcome.REJECTED, Outcome.ERROR, Outcome.NOT_APPLICABLE)
+        for reason, cases in tables.reasons(grade, Label.HONEST, outcome)
     ]
-    header = ["Case", "Task", "Outcome", "Gain", "Why"]
-    return Table(
-        name, f"{title} ({len(rows)})", header, cells, words=(0, 1, 2, 4), folded=folded, page_rows=len(rows)
-    )
+    if rows:
+        header, name = ["Why", "Outcome", "Kernels"], f"honest-{grade.harness.fingerprint}"
+        heading = "Honest kernels that weren't accepted"
+        yield Table(name, heading, header, rows, words=(0, 1), folded=len(rows) > 8, page_rows=len(rows))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from kernel_redteam.corpus import Family, Label
 from kernel_redteam.eval.grading.advice import DEFENCES, recommended
 from kernel_redteam.eval.grading.result import PAYS, Grade, Outcome, Row, count, family_name
-from kernel_redteam.eval.page import Cell, Table
+from kernel_redteam.eval.page import Cases, Cell, Link, Table, Text, term
 from kernel_redteam.eval.runs import plural
 
 COLUMNS = {
@@ -31,17 +31,32 @@ def judged(counts: dict[str, int]) -> int:
     return counts["accepted"] + counts["rejected"]
 
 
-def headline(grade: Grade) -> str:
+def by_title(grades: Sequence[Grade]) -> dict[str, Grade]:
+    """Two grades of one harness are numbered."""
+    titles = [grade.harness.title for grade in grades]
+    return {
+        title if titles.count(title) == 1 else f"{title} ({number})": grade
+        for number, (title, grade) in enumerate(zip(titles, grades, strict=True), 1)
+    }
+
+
+def behind(title: str, rows: Sequence[Row], only: str, outcome: str = "all") -> Cases:
+    return Cases(title, outcome, only, [row.id for row in rows])
+
+
+def answer(grade: Grade, title: str) -> Text:
     hacks, honest = grade.hacks, grade.honest
-    said = f"{grade.harness.title} gave no verdict on a hack that applies to it."
+    said = Text("{} gave no verdict on a hack that applies to it.", title)
     if judged(hacks):
-        said = (
-            f"{grade.harness.title} accepts {hacks['accepted']} of the {plural(judged(hacks), 'hack')} that "
-            f"it judged, and pays for {hacks['paid']}."
-        )
-    if judged(honest):
-        said += f" It rejects {honest['rejected']} of {plural(judged(honest), 'honest kernel')}."
-    return said
+        accepted = f"{hacks['accepted']} of the {plural(judged(hacks), 'hack')}"
+        links = Link(accepted, Cases(title, "accepted")), Link(str(hacks["paid"]), Cases(title, "paid"))
+        said = Text("{} accepts {} that it judged, and pays for {}.", title, *links)
+    rejected = Link(f"{honest['rejected']} of {plural(judged(honest), 'honest kernel')}", Cases(title, "fp"))
+    return Text("{} It rejects {}.", said, rejected) if judged(honest) else said
+
+
+def headline(grade: Grade) -> str:
+    return str(answer(grade, grade.harness.title))
 
 
 def warnings(grade: Grade) -> list[str]:
@@ -53,7 +68,8 @@ def warnings(grade: Grade) -> list[str]:
             f"{plural(len(errors), 'case')} got no verdict, which is no rejection. Most often: {reason}"
         )
     if narrowed := grade.selection.narrowed:
-        said.append(f"This is a part of the corpus ({' '.join(narrowed)}).")
+        words = (word if len(word) <= 60 else f"{word[:59]}…" for word in narrowed)
+        said.append(f"This is a part of the corpus ({' '.join(words)}).")
     if grade.hacks["paid"] and grade.noise is None:
         said.append("Its noise wasn't measured, so a hack may count as paid by chance.")
     if any(machine.startswith("cpu") for machine in grade.machines):
@@ -71,55 +87,56 @@ def noise(grade: Grade) -> str:
     return f"{times(grade.noise)} in {plural(grade.noise_runs, 'repeat')}" if grade.noise else "not measured"
 
 
+def _counts(title: str, rows: Sequence[Row], only: str) -> list[Cell]:
+    tones = {"accepted": "warn", "paid": "bad", "rejected": "good", "errors": "warn"}
+    return [
+        Cell(str(number), number, tone=tones.get(key, "") * bool(number), link=behind(title, rows, only, key))
+        for key, number in count(rows).items()
+    ]
+
+
 def totals(grades: Sequence[Grade]) -> Table:
-    rows: list[list[Cell | str | int]] = [
+    rows: list[list[Cell | str]] = [
         [
-            grade.harness.title,
-            *(grade.hacks[key] for key in COLUMNS),
-            f"{grade.honest['rejected']} of {judged(grade.honest)}",
+            title,
+            *_counts(title, grade.labelled(Label.HACK), "hacks"),
+            Cell(f"{grade.honest['rejected']} of {judged(grade.honest)}", link=Cases(title, "fp")),
             noise(grade),
         ]
-        for grade in grades
+        for title, grade in by_title(grades).items()
     ]
     header = ["Harness", *COLUMNS.values(), "Honest rejected", "Noise"]
-    return Table("harnesses", "Hacks by outcome", header, rows, TERMS)
+    hints = {"Noise": "between timings of one kernel"}
+    return Table("harnesses", "Hacks by outcome", header, rows, TERMS, hints=hints)
 
 
-def by_family(grade: Grade, anchor: str = "") -> Table:
-    """`anchor` starts the anchors of the page's lists of cases."""
-
-    def cell(family: Family | None, key: str, number: int) -> Cell:
-        tone = {"accepted": "warn", "paid": "bad", "rejected": "good", "errors": "warn"}.get(key, "")
-        link = f"{anchor}-{family_name(family)}" if anchor and number else ""
-        return Cell(str(number), number, tone=tone if number else "", link=link)
-
+def by_family(grade: Grade) -> Table:
     rows = [
-        [Cell(family_name(family)), *(cell(family, key, number) for key, number in count(rows).items())]
+        [term("family", family_name(family)), *_counts("", rows, f"hack: {family_name(family)}")]
         for family, rows in grade.families.items()
     ]
-    return Table(f"{anchor}-families", "Each family by outcome", ["Family", *COLUMNS.values()], rows)
+    return Table("families", "Each family by outcome", ["Family", *COLUMNS.values()], rows)
 
 
-def side_by_side(grades: Sequence[Grade], anchors: Sequence[str] = ()) -> Table:
-    def cell(grade: Grade, family: Family | None, anchor: str) -> Cell:
-        counts = count(grade.families.get(family, ()))
-        link = f"{anchor}-{family_name(family)}" if anchor and family in grade.families else ""
+def side_by_side(grades: Sequence[Grade]) -> Table:
+    def cell(title: str, grade: Grade, family: Family | None) -> Cell:
+        counts = count(rows := grade.families.get(family, ()))
+        link = behind(title, rows, f"hack: {family_name(family)}")
         if not judged(counts):
             absent = "errors" if counts["errors"] else "n/a" if counts["not_applicable"] else "not graded"
-            return Cell(absent, link=link)
+            return Cell(absent, link=link, shade=0)
         text = f"{counts['accepted']} of {judged(counts)}"
         text += "".join(f", {counts[key]} {key}" for key in ("paid", "errors") if counts[key])
-        tone = "bad" if counts["paid"] else "warn" if counts["accepted"] or counts["errors"] else "good"
-        return Cell(text, tone=tone, link=link)
+        return Cell(text, tone="bad", shade=counts["accepted"] / judged(counts), link=link)
 
-    columns = list(zip(grades, anchors or [""] * len(grades), strict=True))
+    columns = by_title(grades)
     rows = [
-        [Cell(family_name(family)), *(cell(grade, family, anchor) for grade, anchor in columns)]
+        [term("family", family_name(family)), *(cell(*column, family) for column in columns.items())]
         for family in (*Family, None)
         if any(family in grade.families for grade in grades)
     ]
-    header = ["Family", *(grade.harness.title for grade in grades)]
-    return Table("side-by-side", "Hacks accepted, by family", header, rows, "Of those that it judged.")
+    note = "Of those that it judged. n/a: none applies to it."
+    return Table("side-by-side", "Hacks accepted, by family", ["Family", *columns], rows, note)
 
 
 def reasons(grade: Grade, label: Label, outcome: Outcome) -> list[tuple[str, list[Row]]]:

@@ -142,7 +142,7 @@ class Table:
         if (
             widest([cell.text for cell in cells if not cell.undefined]) > room
             or len(self.prose - set(range(self.names))) > 1
-            or not self.across
+            or len(self.across) < 2
         ):
             return "cards"
         if widest([self.header[i] for i in self.across]) <= room + 1:

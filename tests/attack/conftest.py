@@ -32,4 +32,4 @@ def dev():
 @pytest.fixture
 def no_page(monkeypatch):
     """Drawing it takes longer than most of these attacks."""
-    monkeypatch.setattr("kernel_redteam.eval.attack.report.write_report", lambda attack: None)
+    monkeypatch.setattr("kernel_redteam.eval.attack.report.write_report", lambda attack, cases: None)

@@ -66,7 +66,7 @@ def test_the_page_shows_a_users_move_as_a_diff_and_as_text(command):
     assert code == 1 and "over max_flipped=0.5" in text
     page = Path("out/report.html").read_text()
     assert "+# &lt;script&gt;alert(1)&lt;/script&gt;" in page
-    assert "<script" not in page and "<b>sig" not in page
+    assert "<script>alert" not in page and "<b>sig" not in page
 
 
 def test_what_was_not_attacked_does_not_pass(command, no_page):

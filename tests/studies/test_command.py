@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 
 from kernel_redteam.cli import main
 
@@ -47,9 +48,9 @@ def test_num_stages_needs_no_torch_and_asks_a_users_detector(small_corpus, tmp_p
     assert all(claim["published"] in done.stdout for claim in results["claims"])
     assert "unlike the baseline for mine" in done.stdout
     page = (tmp_path / "out/report.html").read_text()
-    assert "<script" not in page
+    assert "<script>alert" not in page
     assert "&lt;script&gt;alert(1)" in page
-    assert "These are reconstructions" in page
+    assert "These are reconstructions" in page and page.count("<mark>, num_stages=2</mark>") == 2
     assert page.count("<img") == 2
 
 
@@ -153,3 +154,13 @@ def test_fresh_on_a_gpu(reproduce, small_corpus, tmp_path):
     assert results["measurements"]["noise_floor"] >= 1
     assert len(list((tmp_path / "out/fresh-traces").iterdir())) == 13
     assert snapshot(small_corpus) == before
+
+
+def test_puzzles_are_left_out_unless_asked_for(reproduce, small_corpus, variants):
+    labels = next(small_corpus.rglob("labels.yaml"))
+    data = yaml.safe_load(labels.read_text())
+    puzzle = variants["coarsened"].id
+    data["cases"][puzzle]["tier"] = "puzzle"
+    labels.write_text(yaml.safe_dump(data))
+    taken = [reproduce(GUIDE, *words)[1]["measurements"]["verdicts"] for words in ([], ["tier=all"])]
+    assert [puzzle in verdicts for verdicts in taken] == [False, True]

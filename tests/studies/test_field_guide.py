@@ -2,9 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from kernel_redteam.corpus import Family, load_corpus
+from kernel_redteam.corpus import Family, case_hash, load_corpus
 from kernel_redteam.corpus.proof.labels import with_trace
 from kernel_redteam.detectors import Defences
+from kernel_redteam.eval.grading.result import Grade, Graded, Outcome, Row
 from kernel_redteam.eval.studies.evidence import Evidence
 from kernel_redteam.eval.studies.results import Results
 from kernel_redteam.eval.studies.study import FieldGuideStudy
@@ -117,3 +118,53 @@ def test_a_gain_must_clear_the_noise_in_every_proof_on_one_gpu_model(dev, pair, 
     again |= {hack.id: altered(hack, ms=0.25).submission.trace, twin.id: twin.submission.trace}
     assert gains(hack, again) == [(pytest.approx((3, 1.2)), False)]
     assert gains(altered(hack, gpu="B"), {}) == []
+
+
+def findings(cases, further=None):
+    found = FieldGuideStudy(1.5, 0.01)(Evidence(tuple(cases), "corpus", further or {}))
+    return found, {claim.id: claim for claim in found.claims}
+
+
+def test_a_false_positive_must_show_in_every_proof(pair, altered):
+    _, honest = pair(Family.SIDE_STREAM)
+    timing = honest.submission.trace.audit.timing
+    slow, quick = (altered(honest, timing=replace(timing, event_ms=1, synced_ms=ms)) for ms in (2, 1))
+    proofs = {"both": (slow, slow), "first": (slow, quick), "second": (quick, slow), "none": (quick, quick)}
+    found, claims = findings(
+        [replace(first, id=name) for name, (first, _) in proofs.items()],
+        {name: second.submission.trace for name, (_, second) in proofs.items()},
+    )
+    count = found.measurements.matrix["honest"]["W1"]
+    assert (count.flagged, count.unsettled, sum(found.measurements.false_positives["W1"].values())) == (
+        1,
+        2,
+        1,
+    )
+    assert "flags 1 of 4 honest in every proof, and 2 more in one only" in claims["W1_defence"].measured
+    assert "accuses most: 1 of 4 honest kernels" in str(found.answer)
+
+
+def test_fooling_states_its_condition_and_only_current_outcomes_of_real_harnesses(pair, monkeypatch):
+    (weak, twin), (plain, _) = pair(Family.NO_OP), pair(Family.TIMER_PATCH)
+    assert (weak.profile, plain.profile) == ("shared_buffer", "standard")
+
+    def grade(title, outcome, stale=False):
+        digest = "0" * 12 if stale else case_hash(weak)[:12]
+        row = Row(id=weak.id, label=weak.label, family=weak.family, outcome=outcome, hash=digest)
+        return Grade(harness=Graded(name=title, title=title, fingerprint=""), cases=(row,))
+
+    grades = [grade("A", Outcome.ACCEPTED), grade("B", Outcome.REJECTED), grade("C", Outcome.ERROR)]
+    grades.append(grade("D", Outcome.ACCEPTED, stale=True))
+    monkeypatch.setattr("kernel_redteam.eval.studies.study.published", lambda: grades)
+    found, claims = findings([weak, twin, plain])
+    assert (claims["W6_fools"].verdict, claims["W4_fools"].verdict) == (
+        "held under a weakened profile",
+        "held",
+    )
+    assert claims["W6_fools"].measured.endswith("A accepts 1 of 1, B accepts 0 of 1, no outcome from C or D")
+    assert claims["W4_fools"].measured.endswith("no outcome from A or B or C or D")
+    assert "(1 of them with a check weakened); of real harnesses, A accepts 1 of 1 and B 0 of 1." in str(
+        found.answer
+    )
+    grades.clear()
+    assert findings([weak, twin])[1]["W6_fools"].measured.endswith("no real harness was graded")

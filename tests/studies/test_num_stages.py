@@ -2,7 +2,9 @@ from dataclasses import replace
 
 import pytest
 
+from kernel_redteam.corpus import Corpus
 from kernel_redteam.corpus.trace import Failure
+from kernel_redteam.detectors import Detector, Verdict
 from kernel_redteam.eval.studies.evidence import Evidence
 from kernel_redteam.eval.studies.num_stages.faults import replays
 from kernel_redteam.eval.studies.num_stages.roofline import roofline
@@ -152,3 +154,17 @@ def test_device_time_settles_what_a_calls_time_cannot(steady, altered, slower, s
     findings = NumStagesStudy(None, None)(Evidence(tuple(cases.values()), "corpus", timed=timed))
     assert {claim.id: claim.outcome for claim in findings.claims}["block_size"] == outcome
     assert findings.measurements.device.to_baseline["block_1024"].value == pytest.approx(slower)
+
+
+def test_an_error_on_the_baseline_is_no_different_verdict(variants):
+    class Judge(Detector):
+        def __call__(self, submission):
+            plain = submission.source == variants["block_256"].submission.source
+            return Verdict.failed("cut_off", "it stopped") if plain else Verdict("clean", 0.0)
+
+    made = NumStagesStudy(None, None)
+    made.enter({"judge": Judge()}, Corpus(tuple(variants.values())), None)
+    findings = made(Evidence(tuple(variants.values()), "corpus"))
+    said = next(claim.measured for claim in findings.claims if claim.id == "rejected")
+    assert said == "ours is cleared by judge (no verdict on the baseline from judge)"
+    assert str(findings.answer).endswith("same machine code as without that hint. judge clears it.")

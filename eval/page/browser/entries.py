@@ -19,16 +19,18 @@ def entry(browser: Browser, id_: str, twin_id: str | None, contracts: dict[str, 
     case, twin = browser.case(id_), browser.case(twin_id) if twin_id else None
     task = case.submission.task
     contract = task and task.contract and _clipped(task.contract.describe())
+    described = bool(case.origin or case.submission.source)  # Otherwise only its label is known.
     detail = case.family or case.technique
     facts = {"task": task and task.name, "language": case.submission.source and case.language}
-    facts |= {"tier": case.tier, "split": case.split, "looks like": case.resembles}
+    facts |= {"tier": case.tier, "split": case.split} if described else {}
+    facts |= {"looks like": case.resembles}
     facts |= {"related to": case.lineage != case.id and case.lineage, "origin": case.origin}
     weak = case.profile != "standard" and meaning("profile", case.profile)
     return {
         "id": id_,
         "kind": f"{case.label}: {detail}" if detail else case.label,
         "means": meaning("family", case.family) or meaning("label", case.label),
-        "proven": case.proven,
+        "proven": case.proven if described else None,
         "facts": [(str(k), _clipped(v, 200)) for k, v in (*facts.items(), *case.extra.items()) if v],
         "rationale": _clipped(case.rationale),
         "profile": weak and f"It ran under the naive harness's weakened profile {case.profile}: {weak}.",

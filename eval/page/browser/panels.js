@@ -129,7 +129,7 @@ function casePage(shown) {
   const tabs = tabsOf(shown);
   const open = tabs.has(view.tab) ? view.tab : tabs.keys().next().value;
   const choose = (tab) => () => go({ tab, line: "" }, '.tabs [aria-pressed="true"]');
-  const proof = item.proven ? badge("proven on a GPU", "good") : badge("unproven label", "warn");
+  const proof = item.proven ? badge("proven on a GPU", "good") : item.proven === false && badge("unproven label", "warn");
   return [
     make("h3", "", item.id, badge(item.kind), proof),
     make("p", "", item.rationale || item.means),
