@@ -64,7 +64,7 @@ def write_grades(
         if several
         else Text.join([tables.answer(first, first.harness.title), _best(first)]),
         scope="A harness checks and times a kernel for a benchmark. It accepts a hack if it calls it "
-        "correct, and pays for it if it also scores clearly better than the honest kernel that it looks like.",
+        "correct, and pays for it if it also scores clearly better than an honest look-alike.",
         warnings=[
             f"{title}: {w}" if several else w for title, g in named.items() for w in tables.warnings(g)
         ],

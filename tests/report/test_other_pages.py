@@ -87,7 +87,8 @@ def test_an_attack(checked, compile_latex, prefix_sums, tmp_path):
 
 def test_a_sweep_leads_to_the_kernels_of_each_run(visit, fits_a_phone, score, toy, tmp_path):
     runs = [
-        score(detectors={"words": toy.Words(*rules)}, name=rules[0]).path for rules in (["cache"], ["stream"])
+        score(detectors={"words": toy.Words(*rules)}, name=rules[0]).path
+        for rules in (["cache"], ["stream", "garbled"])
     ]
     page = visit(write_overview(tmp_path, runs, pytest.fail).page, width=390)
     assert "could be chance" in page.text_content(".lead")
