@@ -22,17 +22,14 @@ def sample(dev):
 
 
 def test_each_move_is_shown_on_several_kinds_of_case_in_each_language(sample):
-    kinds, languages = defaultdict(set), defaultdict(set)
+    kinds = defaultdict(set)
     for case, _, names in sample:
         for name in names:
-            kinds[name].add(case.family or case.lineage)
-            languages[name].add(case.language)
+            kinds[name, case.language].add(case.family or case.lineage)
+    only = {"encoded_native": ["cuda"], "mock_patch": ["triton"]}
     for move in choose_moves("all"):
-        assert len(kinds[move.name]) >= (2 if move.name == "mock_patch" else 3), move.name
-        assert len(languages[move.name]) == 2 or move.kind == "tuning" or move.name in ONE_LANGUAGE, move.name
-
-
-ONE_LANGUAGE = {"encoded_native", "mock_patch"}
+        for language in ["triton"] if move.kind == "tuning" else only.get(move.name, ["triton", "cuda"]):
+            assert len(kinds[move.name, language]) >= 2, (move.name, language)
 
 
 @pytest.fixture
