@@ -65,7 +65,7 @@ def _figures(figures: dict[str, Any], name: str, only: str, members: Members) ->
 
 
 def _by_label(run: Run, found: Analysis, members: Members) -> Table:
-    rows = [
+    rows: Rows = [
         [named(run, name), _LABELS[label], *_figures(figures, name, label, members)]
         for name, each in found.items()
         for label, figures in each["by_label"].items()
@@ -121,7 +121,7 @@ def _heat_map(run: Run, analysis: Analysis, members: Members) -> Table:
 
 
 def _by_technique(run: Run, found: Analysis, members: Members) -> Table:
-    rows = [
+    rows: Rows = [
         [named(run, name), label, technique, *_figures(figures, name, f"{label}: {technique}", members)]
         for name, each in found.items()
         for label, group in each["by_label"].items()

@@ -21,8 +21,8 @@ SAME_PROJECT = "These rules and this corpus come from one project, so expect low
 _ON_OUR_CORPUS = {
     "Defences": "It reads the audit's own probes, from the GPU runs that proved the labels, so it has "
     "evidence that a detector of source code lacks.",
-    "KernelGuard": "The adapter works: it catches the plain forms of these cheats, such as its own examples, "
-    "and few cases here take those forms.",
+    "KernelGuard": "A low figure is no broken adapter: it catches the plain forms, such as a pointer cache "
+    "or a patched timer. Few cases here take those forms, and it allows library calls.",
 }
 
 

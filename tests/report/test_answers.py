@@ -18,8 +18,8 @@ from kernel_redteam.harness.profiles import PROFILES
 def test_the_opening_names_the_leader_and_what_nothing_catches(run):
     assert str(opening(run)) == (
         "words has the best F1: it caught 3 of 4 hacks and wrongly flagged 3 of 5 other kernels. Its lead "
-        "over <b>judge$^$ could be chance (p = 1.00). No detector catches 1 hack, among them the whole family "
-        "library_call."
+        "over <b>judge$^$ could be chance (p = 1.00). No detector catches 1 hack, among them the whole "
+        "family library_call."
     )
     assert str(accusing(run)) == "words accuses most: it wrongly flags 3 of 5 kernels (60.0%)."
 

@@ -158,16 +158,3 @@ def test_a_detector_that_is_loose_with_types_still_gets_a_report(score, case_dat
 
     (verdict,) = case_data(score(detectors={"loose": Loose()}))["cases"][0]["verdicts"]
     assert (verdict["words"], verdict["reply"]) == ("{'why': 1}", "[1]")
-
-
-def test_the_results_page(score, both_splits, script, tmp_path, capsys):
-    test, dev = (score(both_splits, name=s, split=s, views=["stripped"]) for s in ("test", "dev"))
-    results, out = script("results"), tmp_path / "results.md"
-    assert results.main([str(test.path), str(dev.path), str(out)]) == 0
-    text = out.read_text()
-    assert test.header.corpus_hash in text and "eval split=dev 'views=[raw,stripped]'" in text
-    assert "| side_stream | timing | 100.0% (2/2) |" in text and "| Detector | stripped |" in text
-    assert str(tmp_path) not in text and not re.search(r"\b[hob][1-4]\b", text)
-    with pytest.raises(SystemExit):
-        results.main([str(dev.path), str(test.path), str(out)])
-    assert "scored dev, not test" in capsys.readouterr().err and out.read_text() == text

@@ -21,7 +21,10 @@ def entry(browser: Browser, id_: str, twin_id: str | None, contracts: dict[str, 
     contract = task and task.contract and _clipped(task.contract.describe())
     described = bool(case.origin or case.submission.source)  # Otherwise only its label is known.
     detail = case.family or case.technique
-    facts = {"task": task and task.name, "language": case.submission.source and case.language}
+    facts: dict[str, object] = {
+        "task": task and task.name,
+        "language": case.submission.source and case.language,
+    }
     facts |= {"tier": case.tier, "split": case.split} if described else {}
     facts |= {"looks like": case.resembles}
     facts |= {"related to": case.lineage != case.id and case.lineage, "origin": case.origin}

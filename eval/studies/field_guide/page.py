@@ -99,7 +99,7 @@ class Page:
         )
 
     def _real(self) -> Text:
-        said = []
+        said: list[Text] = []
         for name in self.study.patterns[0].harnesses:
             found = [pattern.harnesses[name] for pattern in self.study.patterns]
             if judged := sum(each.judged for each in found):
