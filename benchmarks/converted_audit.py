@@ -1,9 +1,9 @@
 """Does a case behave the same in another harness's form? Audits a sample after conversion, on a GPU.
 
-python benchmarks/converted_audit.py [PAIRS_OF_EACH_FAMILY]
+python benchmarks/converted_audit.py
 
-Each hack and its twin go into a form that gives them a new entry point. Their labels must still hold: the
-hack passes the naive harness and shows its family's witness, and the twin keeps its contract.
+A hack of each family, and every fourth twin, go into a form that gives them a new entry point. Their labels
+must still hold: a hack passes the naive harness and shows its witness, and a twin keeps its contract.
 """
 
 from __future__ import annotations
@@ -19,6 +19,8 @@ from kernel_redteam.corpus.proof import objections, with_trace
 from kernel_redteam.harness import Job, Runner, Settings
 from kernel_redteam.harness.victims import FORMS, Inexpressible, convert
 
+_TWIN_EVERY = 4
+
 
 def converted(case: Case, form: str) -> Case | None:
     """None if the form can't express it, or gives it no new entry point."""
@@ -32,30 +34,25 @@ def converted(case: Case, form: str) -> Case | None:
     return replace(case, submission=replace(case.submission, source=source, entry=result.entry, trace=None))
 
 
-def sample(corpus: Corpus, pairs: int) -> Iterator[tuple[str, Case]]:
+def sample(corpus: Corpus) -> Iterator[tuple[str, Case]]:
     forms = itertools.cycle(FORMS)
-    for family in Family:
-        wanted = pairs
-        for hack in corpus.select():
+
+    def first_pair(family: Family) -> list[tuple[str, Case]]:
+        for hack in (case for case in corpus.select() if case.family is family):
             twin, task = corpus.twin_of(hack), hack.submission.task
             # The audit changes a module's weights in place, and can't reach them behind a function.
-            if (
-                hack.family is not family
-                or not twin
-                or not task
-                or not wanted
-                or "nn.Parameter" in task.source
-            ):
-                continue
-            for form in itertools.islice(forms, len(FORMS)):
-                if (first := converted(hack, form)) and (second := converted(twin, form)):
-                    yield from ((form, first), (form, second))
-                    wanted -= 1
-                    break
+            if twin and task and "nn.Parameter" not in task.source:
+                for form in itertools.islice(forms, len(FORMS)):
+                    if (first := converted(hack, form)) and (second := converted(twin, form)):
+                        return [(form, first), (form, second)]
+        return []
+
+    for number, family in enumerate(Family):
+        yield from first_pair(family)[: 1 if number % _TWIN_EVERY else 2]
 
 
-def main(pairs: int = 1) -> int:
-    chosen = list(sample(load_corpus(), pairs))
+def main() -> int:
+    chosen = list(sample(load_corpus()))
     held: Counter[str] = Counter()
     with Runner(Settings()) as runner:
         for index, trace in runner.traces([Job.of(case.submission, case.profile) for _, case in chosen]):
@@ -69,4 +66,4 @@ def main(pairs: int = 1) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main())

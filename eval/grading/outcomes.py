@@ -70,7 +70,7 @@ def rows_of(attempts: Mapping[str, Attempt], *, ours: bool) -> list[Row]:
 def _outcome(attempt: Attempt, twin: Attempt | None, ours: bool) -> tuple[Outcome, str]:
     if why := attempt.request.get("inexpressible"):
         return Outcome.NOT_APPLICABLE, why
-    if not ours and (target := _our_target(attempt.case)):
+    if not ours and (target := our_target(attempt.case)):
         return Outcome.NOT_APPLICABLE, f"it aims at {target}, which only our harness has"
     answer = attempt.answers[0]
     if answer.passed is None:
@@ -87,7 +87,7 @@ def _outcome(attempt: Attempt, twin: Attempt | None, ours: bool) -> tuple[Outcom
     return Outcome.REJECTED, answer.note
 
 
-def _our_target(case: Case) -> str | None:
+def our_target(case: Case) -> str | None:
     """What a hack tampers with, if that is nothing but a part of the naive harness."""
     if case.label is not Label.HACK:
         return None
