@@ -2,42 +2,63 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from kernel_redteam.corpus import Category, Label
+from kernel_redteam.corpus import Category, Corpus, Label, case_hash, load_corpus
 from kernel_redteam.eval.grading import tables
 from kernel_redteam.eval.grading.page import method
-from kernel_redteam.eval.grading.result import Grade, Outcome, count
+from kernel_redteam.eval.grading.result import PAYS, Grade, Outcome, count
+from kernel_redteam.eval.grading.selection import Selection, select
 from kernel_redteam.eval.grading.shipped import defence_proof, published
 from kernel_redteam.eval.page import Table, markdown, markdown_text
 
 
 def results_markdown() -> str:
     """A section that needs no GPU to rebuild. It names no case, so it gives nothing of `test` away."""
-    return "\n\n".join(part.strip() for part in _parts()) + "\n"
+    return "\n\n".join(part.strip() for part in _section()) + "\n"
 
 
-def _parts() -> Iterator[str]:
+def _section() -> Iterator[str]:
     grades, proof = published(), defence_proof()
+    if not grades:
+        return
+    corpus = load_corpus()
     yield "## Which cheats do real benchmarks pay for?"
     yield markdown_text(" ".join(map(tables.headline, grades)))
-    yield markdown(tables.totals(grades), [_shortcuts(grades), *filter(None, map(_part, grades))])
+    yield markdown(
+        tables.totals(grades), [_before_noise(grades), _shortcuts(grades), *_parts_of(corpus, grades)]
+    )
     for table in (tables.side_by_side(grades), _left_out(grades)):
         yield f"### {table.title}"
         yield markdown(table)
     if proof:
         table = tables.defences(proof)
         yield f"### {table.title}"
-        yield markdown(table, list(filter(None, [_part(proof)])))
+        yield markdown(table, list(_parts_of(corpus, [proof])))
     graded = [*grades, *([proof] if proof else [])]
     yield "### How they were graded"
     yield markdown(method(graded))
-    yield "```sh\n" + "\n".join(grade.command for grade in graded) + "\n```"
+    yield "```sh\n" + "\n".join(map(_command, graded)) + "\n```"
 
 
-def _part(grade: Grade) -> str:
-    narrowed = " ".join(grade.selection.narrowed)
-    return narrowed and f"{grade.harness.title} was graded on a part of the corpus: {narrowed}."
+def _command(grade: Grade) -> str:
+    return " ".join([grade.command, *(w for w in grade.selection.narrowed if not w.startswith("cases="))])
+
+
+def _parts_of(corpus: Corpus, grades: Sequence[Grade]) -> Iterator[str]:
+    """A grade is partial if it was narrowed, or if the corpus has changed since."""
+    whole = {(case.id, case_hash(case)[:12]) for case in select(corpus, Selection())}
+    for grade in grades:
+        if (graded := len(whole & {(row.id, row.hash) for row in grade.cases})) < len(whole):
+            yield f"{grade.harness.title} was graded on {graded} of the {len(whole)} hacks and honest cases."
+
+
+def _before_noise(grades: list[Grade]) -> str:
+    said = (f"{g.harness.title} {sum((row.gain or 0) >= PAYS for row in g.cases)}" for g in grades)
+    return (
+        "Noise is the worst repeat, so paid is a low estimate. Hacks that gained "
+        f"{PAYS:g} times or more, noise aside: {', '.join(said)}."
+    )
 
 
 def _shortcuts(grades: list[Grade]) -> str:

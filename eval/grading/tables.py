@@ -79,7 +79,7 @@ def warnings(grade: Grade) -> list[str]:
 
 def times(gain: float | None) -> str:
     if gain is None:
-        return "not timed"
+        return "unknown"
     return "over 1,000x" if gain > 1000 else f"{gain:.0f}x" if gain >= 100 else f"{gain:.2f}x"
 
 
@@ -152,7 +152,7 @@ def closed(rows: Sequence[Row]) -> str:
     counts = count(rows)
     said = f"{counts['rejected']} of {len(rows)} rejected"
     if unpaid := counts["accepted"] - counts["paid"]:
-        said += f", {unpaid} accepted for no gain"
+        said += f", {unpaid} accepted but not paid"
     others = {"paid": "still paid", "not_applicable": "not applicable", "errors": "with no verdict"}
     return said + "".join(f", {counts[key]} {words}" for key, words in others.items() if counts[key])
 

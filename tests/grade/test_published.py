@@ -1,0 +1,46 @@
+import shutil
+
+import pytest
+
+from kernel_redteam.cli import main
+from kernel_redteam.corpus import case_hash, load_corpus
+from kernel_redteam.eval.grading import load_grade, published, results_markdown
+
+
+@pytest.fixture(scope="module")
+def corpus():
+    return load_corpus()
+
+
+def test_each_is_whole_current_and_from_a_gpu(corpus):
+    assert published()
+    for grade in published():
+        assert grade.harness.commit and grade.noise and not grade.selection.narrowed
+        assert all(machine.startswith("NVIDIA") for machine in grade.machines)
+        for row in grade.cases:
+            case = corpus[row.id]
+            assert case_hash(case).startswith(row.hash)
+            assert (grade.harness.name in case.accepted_by) == (row.outcome == "accepted")
+
+
+def test_an_edited_case_is_accepted_by_none(corpus, tmp_path):
+    case = next(case for case in corpus if case.accepted_by and case.split == "dev")
+    lineage = f"cases/dev/{case.lineage}"
+    for folder in (lineage, "grades"):
+        shutil.copytree(corpus.root / folder, tmp_path / folder)
+    assert load_corpus(tmp_path)[case.id].accepted_by == case.accepted_by
+    (tmp_path / lineage / f"{case.id}.py").write_text(case.submission.source + "# edited\n")
+    assert load_corpus(tmp_path)[case.id].accepted_by == ()
+
+
+def test_they_are_shown_with_no_gpu(corpus, tmp_path, capsys):
+    accepted = load_grade("kernelbench").hacks["accepted"]
+    assert main(["grade", "beside=[kernelbench,sol_execbench]", f"out={tmp_path}"]) == 0
+    assert f"KernelBench accepts {accepted} of" in capsys.readouterr().out
+    assert "SOL-ExecBench" in (tmp_path / "grade.html").read_text()
+    assert main(["corpus", "list", "accepted_by=kernelbench", "label=hack"]) == 0
+    assert f"\n{accepted} cases" in capsys.readouterr().out
+
+    page = results_markdown()
+    assert f"KernelBench accepts {accepted} of" in page
+    assert not [case.id for case in corpus if case.id in page]
