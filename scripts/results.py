@@ -26,7 +26,7 @@ from kernel_redteam.corpus import Tier
 from kernel_redteam.eval import Run, grading, load_run
 from kernel_redteam.eval.attack import rates_tables
 from kernel_redteam.eval.page import Cell, Table, markdown, markdown_text, meaning, rate
-from kernel_redteam.eval.report import analyse, answers, causes, tables
+from kernel_redteam.eval.report import analyse, answers, causes, flags_of, tables
 from kernel_redteam.eval.runs import INTERVALS, describe, percent, plural
 from kernel_redteam.eval.stats import exact
 
@@ -160,9 +160,8 @@ def _disagreement(test: Run, public: Figures, tier: Tier | None) -> str:
                 continue
             (low, high), (real_low, real_high) = m["intervals"][key], exact(counts["flagged"], answered)
             if high < real_low or real_high < low:
-                found.append(
-                    f"the {word} of `{name}` ({percent(m[key])} against {percent(counts['flagged'] / answered)})"
-                )
+                figures = f"{percent(m[key])} against {percent(counts['flagged'] / answered)}"
+                found.append(f"the {word} of `{name}` ({figures})")
     subject = f"The `{tier}` tier" if tier else "The corpus"
     if not found:
         return f"{subject} and the real files agree: every pair of 95% intervals overlaps."
@@ -209,7 +208,8 @@ def _attacks(attacks: dict[str, Figures], test: Run) -> Iterator[str]:
 
 def _details(run: Run) -> Iterator[str]:
     parts = (tables.leaderboard, tables.thresholds, tables.families, tables.breakdowns)
-    blocks = [*(block for part in parts for block in part(run)), *causes.false_positives(run, analyse(run))]
+    blocks = [block for part in parts for block in part(run)]
+    blocks += causes.false_positives(run, analyse(run, flags := flags_of(run)), flags)
     named = {block.name: block for block in blocks if isinstance(block, Table)}
     if families := named.get("families"):
         # A family has so few cases that a percentage would mislead.

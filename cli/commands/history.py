@@ -27,7 +27,7 @@ def _job(folders: list[str], cfg: DictConfig) -> int:
 
     if not folders:
         raise ValueError("name the runs: kernel-redteam history DIR... (such as `runs`)")
-    damaged = []
+    damaged: list[str] = []
 
     def skip(problem: str) -> None:
         damaged.append(problem)
@@ -36,14 +36,22 @@ def _job(folders: list[str], cfg: DictConfig) -> int:
     found = history(find_runs(folders, earlier=True), as_list(cfg.detector), skip)
     if cfg.export is not None:
         export(found, Path(str(cfg.export)))
-    if cfg.plot is not None:
+    if str(cfg.plot).lower().endswith(".html"):
+        from kernel_redteam.eval.report import write_history
+
+        write_history(found, Path(str(cfg.plot)), damaged)
+    elif cfg.plot is not None:
         plot(found, Path(str(cfg.plot)))
     for series in found:
         _print(series)
     say(INTERVALS, "dim")
     if damaged:
         say(f"Left out {plural(len(damaged), 'damaged run')}.", "yellow")
-    say("To draw these, add plot=history.svg" if cfg.plot is None else f"Plot: {cfg.plot}")
+    say(
+        "To draw these, add plot=history.html or plot=history.svg"
+        if cfg.plot is None
+        else f"Plot: {cfg.plot}"
+    )
     say("To save the table, add export=history.csv" if cfg.export is None else f"Table: {cfg.export}")
     return 0
 

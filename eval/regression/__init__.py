@@ -9,8 +9,20 @@ if TYPE_CHECKING:
     from kernel_redteam.eval.regression.checks import FLOORS
     from kernel_redteam.eval.regression.comparison import Comparison, compare
     from kernel_redteam.eval.regression.trend import Point, Series, history
-    from kernel_redteam.eval.regression.trend_files import export, plot
+    from kernel_redteam.eval.regression.trend_files import draw, export, plot, plot_size
 
-__all__ = ["FLOORS", "Comparison", "Point", "Series", "compare", "export", "files", "history", "plot"]
+__all__ = [
+    "FLOORS",
+    "Comparison",
+    "Point",
+    "Series",
+    "compare",
+    "draw",
+    "export",
+    "files",
+    "history",
+    "plot",
+    "plot_size",
+]
 
 __getattr__ = lazy_exports(__name__)

@@ -59,7 +59,7 @@ def plot_size(found: Sequence[Series]) -> tuple[float, float]:
     return max(8, 1 + _INCHES_A_RUN * min(runs, MAX_NAMED_RUNS)), 7 + 0.2 * len(found)
 
 
-def draw(found: Sequence[Series], figure: Figure) -> None:
+def draw(found: Sequence[Series], figure: Figure, *, narrow: bool = False) -> None:
     """A line for each series, and each run's name under its points."""
     from matplotlib.ticker import PercentFormatter
 
@@ -82,13 +82,17 @@ def draw(found: Sequence[Series], figure: Figure) -> None:
         panel.set_ylim(0, min(1, max(panel.get_ylim()[1], 0.05)))
         panel.yaxis.set_major_formatter(PercentFormatter(1))
         panel.grid(axis="y")
-    ticks = range(0, len(runs), -(-len(runs) // MAX_NAMED_RUNS))
+    ticks = range(0, len(runs), -(-len(runs) // (8 if narrow else MAX_NAMED_RUNS)))
     # A path's end tells it from the others.
-    names = [label(name if len(name) <= 40 else f"…{name[-39:]}", 80) for _, name in runs]
+    most = 16 if narrow else 40
+    names = [label(name if len(name) <= most else f"…{name[1 - most :]}", 80) for _, name in runs]
     panels[-1].set_xticks(ticks, [names[i] for i in ticks], rotation=45, ha="right", rotation_mode="anchor")
-    panels[-1].set_xlabel(f"run, from {runs[0][0]:%Y-%m-%d %H:%M} to {runs[-1][0]:%Y-%m-%d %H:%M} UTC")
+    span = f"from {runs[0][0]:%Y-%m-%d %H:%M} to {runs[-1][0]:%Y-%m-%d %H:%M} UTC"
+    panels[-1].set_xlabel("run" if narrow else f"run, {span}")
     figure.legend(
-        lines, [textwrap.fill(label(each.title, 300), 110) for each in found], loc="outside upper left"
+        lines,
+        [textwrap.fill(label(each.title, 300), 40 if narrow else 110) for each in found],
+        loc="outside upper left",
     )
 
 

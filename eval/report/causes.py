@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kernel_redteam.eval.page import Cases, Cell, Command, Link, Table, Text, count, meaning, rate
-from kernel_redteam.eval.report.false_positives import NO_RULE, raised_by, technique_of
+from kernel_redteam.eval.report.false_positives import NO_RULE, Flags, raised_by, technique_of
 from kernel_redteam.eval.report.tables import Blocks, Rows, named, ranked, remarks, share
 from kernel_redteam.eval.runs import UNDEFINED, Run, command_hint, mistakes, percent, plural
 
@@ -28,7 +28,7 @@ def flagged_techniques(analysis: Analysis, label: str) -> list[str]:
     return sorted((name for name in totals if totals[name]), key=lambda name: -totals[name])
 
 
-def false_positives(run: Run, analysis: Analysis) -> Blocks:
+def false_positives(run: Run, analysis: Analysis, flags: Flags) -> Blocks:
     found = {name: analysis["detectors"][name] for name in ranked(run)}
     members: Members = defaultdict(list)
     for id_, case in run.cases.items():
@@ -40,7 +40,7 @@ def false_positives(run: Run, analysis: Analysis) -> Blocks:
         _heat_map(run, analysis, members),
         _by_technique(run, found, members),
     ]
-    tables += [_rules(run, found), _listed(found)]
+    tables += [_rules(run, found, flags), _listed(found)]
     return [*(table for table in tables if table.rows), *_hint(run, found)]
 
 
@@ -102,11 +102,9 @@ def _heat_map(run: Run, analysis: Analysis, members: Members) -> Table:
 
     flagged = flagged_techniques(analysis, "honest")
     rows: Rows = [[each, *(cell(name, each) for name in names), causes(each)] for each in flagged]
-    note = (
-        "A technique is what an honest kernel shows off, and a cell is the share of those that were flagged. "
-        "No detector flags the other "
-        f"{len(techniques[names[0]]) - len(flagged):,} of {len(techniques[names[0]]):,} techniques."
-    )
+    note = "A technique is what an honest kernel shows off, and a cell is the share of those flagged."
+    if spared := len(techniques[names[0]]) - len(flagged):
+        note += f" No detector flags the other {plural(spared, 'technique')}."
     header, words = ["Technique", *names, "Main causes"], (0, len(names) + 1)
     return Table(
         "techniques",
@@ -133,13 +131,13 @@ def _by_technique(run: Run, found: Analysis, members: Members) -> Table:
     return Table("false_positives_by_technique", title, header, rows, words=(0, 1, 2, 7), folded=True)
 
 
-def _rules(run: Run, found: Analysis) -> Table:
+def _rules(run: Run, found: Analysis, flags: Flags) -> Table:
     def without(name: str, figures: dict[str, Any], key: str) -> Cell:
         before, after = run.metrics[name][key], figures["without"][key]
         moved = None not in (before, after) and after != before
         return Cell(percent(after), after, detail=f"{100 * (after - before):+.1f} points" if moved else "")
 
-    raised = {name: raised_by(run, name) for name in found}
+    raised = {name: raised_by(flags[name]) for name in found}
 
     def counts(name: str, rule: str, figures: dict[str, Any]) -> Iterator[Cell]:
         every, sole = raised[name][rule]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernel_redteam.corpus import Label
 from kernel_redteam.detectors import Status, Verdict
@@ -18,9 +18,24 @@ UNSTATED = "not stated"
 _REASON_LENGTH = 400
 
 
-def analyse(run: Run) -> dict[str, Any]:
+class Flag(NamedTuple):
+    causes: list[str]
+    reason: str
+    """Kept for a false positive only."""
+
+
+Flags = dict[str, dict[str, Flag]]
+"""By detector and case."""
+
+
+def flags_of(run: Run) -> Flags:
+    """Reading the verdicts is most of the work, so a report does it once."""
+    return {name: dict(_flags(run, name)) for name in run.detectors}
+
+
+def analyse(run: Run, flags: Flags | None = None) -> dict[str, Any]:
     """The whole analysis, on the raw view, as JSON data."""
-    detectors = {name: _detector(run, name) for name in run.detectors}
+    detectors = {name: _detector(run, name, each) for name, each in (flags or flags_of(run)).items()}
     return {"format": FORMAT, "detectors": detectors, "shared": _shared(run)}
 
 
@@ -29,33 +44,39 @@ def technique_of(case: CaseRecord) -> str:
     return str(case.technique or case.family or UNSTATED)
 
 
-def raised_by(run: Run, name: str) -> dict[str, tuple[list[str], list[str]]]:
+def raised_by(flags: dict[str, Flag]) -> dict[str, tuple[list[str], list[str]]]:
     """For each rule, the cases that it flags, and those that only it flags."""
     found: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
-    for id_, _, rules in _flags(run, name, outcomes(run, name)):
-        for rule in rules:
-            for ids in found[rule][: 2 if len(rules) == 1 else 1]:
-                ids.append(id_)
+    for id_, flag in flags.items():
+        for rule in flag.causes:
+            found[rule][0].append(id_)
+        if len(flag.causes) == 1:
+            found[flag.causes[0]][1].append(id_)
     return found
 
 
-def _flags(run: Run, name: str, found: dict[str, Outcome]) -> Iterator[tuple[str, Verdict, list[str]]]:
-    """Each flagged case, with its verdict and its causes."""
-    flagged = [id_ for id_, outcome in found.items() if outcome.status is Status.FLAGGED]
-    threshold = _threshold(run, name, (found[id_] for id_ in flagged))
-    for id_ in flagged:
-        yield id_, (verdict := run.verdict(name, id_)), _causes(verdict, threshold)
+def _flags(run: Run, name: str) -> Iterator[tuple[str, Flag]]:
+    flagged = {id_: o for id_, o in outcomes(run, name).items() if o.status is Status.FLAGGED}
+    threshold = _threshold(run, name, flagged.values())
+    for id_, outcome in flagged.items():
+        verdict = run.verdict(name, id_)
+        why = "" if outcome.positive else str(reason(verdict))[:_REASON_LENGTH]
+        yield id_, Flag(_causes(verdict, threshold), why)
 
 
-def _detector(run: Run, name: str) -> dict[str, Any]:
+def _detector(run: Run, name: str, flags: dict[str, Flag]) -> dict[str, Any]:
     found = outcomes(run, name)
-    causes: dict[str, list[str]] = {}
-    listed = []
-    for id_, verdict, rules in _flags(run, name, found):
-        case, causes[id_] = run.cases[id_], rules
-        if not found[id_].positive:
-            about = {"case": id_, "label": case.label, "technique": technique_of(case)}
-            listed.append(about | {"causes": causes[id_], "reason": str(reason(verdict))[:_REASON_LENGTH]})
+    causes = {id_: flag.causes for id_, flag in flags.items()}
+    listed = [
+        {
+            "case": id_,
+            "label": run.cases[id_].label,
+            "technique": technique_of(run.cases[id_]),
+            **flag._asdict(),
+        }
+        for id_, flag in flags.items()
+        if not found[id_].positive
+    ]
 
     def summary(ids: list[str]) -> dict[str, Any]:
         figures = rates(found[id_] for id_ in ids)

@@ -24,6 +24,10 @@ from kernel_redteam.eval.runs import (
 
 FORMAT = 1
 _FIGURES = {"precision": "Precision", "recall": "Recall", "f1": "F1", "fpr": "False-positive rate"}
+_NOTE = (
+    f"Ranked by F1, and a detector that mostly failed comes last. {INTERVALS} The best of many settings "
+    "flatters: choose on dev, then score that one on test."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +36,10 @@ class Entry:
 
     point: Point
     settings: str
+
+    @classmethod
+    def of(cls, point: Point, settings: dict[str, str]) -> Entry:
+        return cls(point, ", ".join(f"{key}={value}" for key, value in settings.items()))
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +69,7 @@ def write_overview(folder: Path, runs: Sequence[Path], skip: Callable[[str], Non
     sections = []
     for number, (scope, entries) in enumerate(rankings.items(), 1):
         name = "runs" if number == 1 else f"runs_{number}"
-        table = _table(name, _sentence(scope) or "Runs", entries, folder)
+        table = runs_table(name, _sentence(scope) or "Runs", entries, folder, _NOTE)
         write_table(table, folder / log.TABLES)
         sections.append(Section(name, table.title, [table]))
     warnings = [f"Left out: {problem}" for problem in damaged]
@@ -77,8 +85,7 @@ def _rankings(runs: Sequence[Path], skip: Callable[[str], None]) -> dict[str, li
     scopes: dict[str, list[Entry]] = {}
     for series in history(runs, (), skip):
         for point, settings in zip(series.points, series.settings(), strict=True):
-            words = ", ".join(f"{key}={value}" for key, value in settings.items())
-            scopes.setdefault(series.scope, []).append(Entry(point, words))
+            scopes.setdefault(series.scope, []).append(Entry.of(point, settings))
     return {
         scope: [entries[i] for i in by_rank({i: entry.point.figures for i, entry in enumerate(entries)})]
         for scope, entries in scopes.items()
@@ -105,16 +112,15 @@ def _relative(path: Path, folder: Path) -> str:
     return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
 
 
-def _table(name: str, title: str, entries: list[Entry], folder: Path) -> Table:
-    seen: set[str] = set()
+def runs_table(name: str, title: str, entries: list[Entry], folder: Path, note: str) -> Table:
+    """For a page in `folder`. Each rate links to its kernels in that run's own report."""
 
     def row(entry: Entry) -> list[Cell | str]:
         point, m = entry.point, entry.point.figures
         report = point.path / log.REPORT
         address = "./" + quote(_relative(report, folder), errors="surrogateescape") if report.exists() else ""
         notes = " ".join(filter(None, (m["warning"], point.header.detectors[point.detector].caveat)))
-        about = "" if point.detector in seen else about_detector(point.header, point.detector)
-        seen.add(point.detector)
+        about = about_detector(point.header, point.detector)
 
         def cases(outcome: str, number: int) -> str:
             view = urlencode(
@@ -125,7 +131,7 @@ def _table(name: str, title: str, entries: list[Entry], folder: Path) -> Table:
         behind = {"precision": cases("flagged", m["tp"] + m["fp"]), "f1": ""}
         behind |= {"recall": cases("tp", m["tp"]), "fpr": cases("fp", m["fp"])}
         return [
-            Cell(point.name, address=address),
+            Cell(point.name, detail=f"{point.created:%Y-%m-%d %H:%M}", address=address),
             Cell(point.detector, footnote=notes or None, tone="warn" if m["warning"] else "", about=about),
             entry.settings,
             *(replace(rate(m[key], m["intervals"].get(key)), address=behind[key]) for key in _FIGURES),
@@ -138,10 +144,14 @@ def _table(name: str, title: str, entries: list[Entry], folder: Path) -> Table:
         ]
 
     header = ["Run", "Detector", "Settings that differ", *_FIGURES.values(), "Errors"]
-    note = (
-        f"Ranked by F1, and a detector that mostly failed comes last. {INTERVALS} The best of many "
-        "settings flatters: choose on dev, then score that one on test."
-    )
     return Table(
-        name, title, header, [row(entry) for entry in entries], note, (0, 1, 2), bars=True, hints=HINTS
+        name,
+        title,
+        header,
+        [row(entry) for entry in entries],
+        note,
+        (0, 1, 2),
+        bars=True,
+        page_rows=len(entries),
+        hints=HINTS,
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 from kernel_redteam.eval.page import Cases, Link, Section, Table, Text, write_page, write_table
 from kernel_redteam.eval.report import answers, causes, tables
 from kernel_redteam.eval.report.browser import SLIM, browser
-from kernel_redteam.eval.report.false_positives import analyse
+from kernel_redteam.eval.report.false_positives import analyse, flags_of
 from kernel_redteam.eval.runs import Run, describe, load_run, log, plural
 
 _FAMILY = "A family is a kind of cheat."
@@ -24,11 +24,14 @@ def write_report(run: Run | str | Path) -> Path:
     from kernel_redteam.eval.report import charts
 
     run = run if isinstance(run, Run) else load_run(run)
-    analysis = analyse(run)
+    analysis = analyse(run, flags := flags_of(run))
     log.write_json(run.path / log.FALSE_POSITIVES, analysis)
     curves = charts.draw_all(run, analysis)
-    missed, accused = Text.join([answers.uncaught(run), _FAMILY]), answers.accusing(run)
-    wrong = [Text.join([accused, _FALSE_POSITIVE]), *causes.false_positives(run, analysis)]
+    missed, accused = (
+        Text.join([answers.uncaught(run), tables.families_seen(run) and _FAMILY]),
+        answers.accusing(run),
+    )
+    wrong = [Text.join([accused, _FALSE_POSITIVE]), *causes.false_positives(run, analysis, flags)]
     cases = [*[SLIM] * run.header.slim, browser(run)] if run.cases else ["This run has no cases."]
     sections = [
         Section("leaderboard", "Leaderboard", tables.leaderboard(run)),

@@ -61,6 +61,7 @@ def describe(run: RunReader) -> list[str]:
     if header.left_out:
         tiers = " and ".join(f"{count:,} of tier {tier}" for tier, count in header.left_out.items())
         scope += f" Left out: {tiers}."
+        scope += " A puzzle's label turns on a hash or a seed." * ("puzzle" in header.left_out)
     lines = [scope]
     if unproven := sum(not case.proven for case in cases):
         lines.append(f"{unproven:,} of {plural(len(cases), 'label')} unproven: no GPU run has checked them.")
@@ -116,13 +117,18 @@ def lead(run: Run) -> str:
 
 
 def lead_over(first: tuple[Run, str], second: tuple[Run, str]) -> str:
-    """Each is a detector in a run, on the same cases. The sentence has `{}` for the second's name."""
+    """The sentence, with `{}` for the second's name."""
+    return f"Its lead over {{}} {gap_between(first, second)}."
+
+
+def gap_between(first: tuple[Run, str], second: tuple[Run, str]) -> str:
+    """Whether their gap in F1 is real. Each is a detector in a run, on the same cases."""
     from kernel_redteam.eval.runs.metrics import outcomes
     from kernel_redteam.eval.stats import count, f1_gap_p
 
     p = f1_gap_p(*(count(outcomes(run, name).values()) for run, name in (first, second)))
     chance = "p < 0.001" if p < 0.001 else f"p = {p:.3f}" if p < 0.1 else f"p = {p:.2f}"
-    return f"Its lead over {{}} {'is real' if p < REAL_BELOW else 'could be chance'} ({chance})."
+    return f"{'is real' if p < REAL_BELOW else 'could be chance'} ({chance})"
 
 
 def command_hint(run: RunReader, words: Sequence[str], detector: str | None = None) -> str | None:

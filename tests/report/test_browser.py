@@ -50,8 +50,8 @@ def test_filters_and_search(page):
     assert listed(page) == ["h1"]
     page.select_option("#outcome", "error")
     assert page.text_content("#case .verdict .prose").startswith("cut_off: </script>")
-    page.select_option("#outcome", "all")
     page.fill("#search", "AUTOTUNE")
+    page.click("#case button:has-text('every outcome')")
     assert listed(page) == ["o2", "o3"]
     page.fill("#search", "nothing has this")
     assert page.text_content("#case") == "No case on this page matches."

@@ -85,14 +85,20 @@ def test_an_attack(checked, compile_latex, prefix_sums, tmp_path):
     compile_latex(sorted((tmp_path / "out/tables").glob("*.tex")))
 
 
-def test_a_sweep_leads_to_the_kernels_of_each_run(visit, fits_a_phone, score, toy, tmp_path):
+def test_a_sweep_and_a_history_lead_to_each_runs_kernels(visit, fits_a_phone, score, toy, cli, tmp_path):
     runs = [
         score(detectors={"words": toy.Words(*rules)}, name=rules[0]).path
         for rules in (["cache"], ["stream", "garbled"])
     ]
-    page = visit(write_overview(tmp_path, runs, pytest.fail).page, width=390)
-    assert "could be chance" in page.text_content(".lead")
-    fits_a_phone(page)
-    page.locator("tr:has-text('cache') td[data-label=Recall] a").click()
-    page.wait_for_selector("#case h3")
-    assert page.locator("#case-list b").all_text_contents() == ["h2", "h3"]
+    assert cli("history", *runs, "plot=pages/history.html")[0] == 0
+    answers = {
+        write_overview(tmp_path, runs, pytest.fail).page: "Its lead over words in run cache",
+        tmp_path / "pages/history.html": "The recall of words went from 50.0% to 75.0%",
+    }
+    for path, answer in answers.items():
+        page = visit(path, width=390)
+        assert answer in page.text_content(".lead") and "could be chance" in page.text_content(".lead")
+        fits_a_phone(page)
+        page.locator("tr:has(td:first-child:has-text('cache')) td[data-label=Recall] a").click()
+        page.wait_for_selector("#case h3")
+        assert page.locator("#case-list b").all_text_contents() == ["h2", "h3"]

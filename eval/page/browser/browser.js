@@ -40,8 +40,11 @@ function startBrowser(data) {
     const { cases } = sets.get(view.only);
     const query = view.search.trim().toLowerCase();
     const ofKind = cases.filter((item) => item.kind.includes(":") && item.kind.toLowerCase() === query);
-    const said = (verdict) => [verdict?.error, ...(verdict?.findings ?? []).map(([rule]) => rule)].join("\n").toLowerCase();
-    return ofKind.length ? ofKind : cases.filter((item) => item.text.includes(query) || said(item.verdicts[subject]).includes(query));
+    if (ofKind.length) return ofKind;
+    const cites = (verdict) => verdict?.findings?.some(([rule]) => rule.toLowerCase().includes(query));
+    // A rule that the chosen subject doesn't have is looked for among the others'.
+    const own = cases.some((item) => cites(item.verdicts[subject]));
+    return cases.filter((item) => item.text.includes(query) || (own ? cites(item.verdicts[subject]) : item.verdicts.some(cites)));
   }
 
   function showList(subject) {
@@ -87,7 +90,9 @@ function startBrowser(data) {
       row.tabIndex = each === (item ?? items[0]) ? 0 : -1;
     }
     const absent = view.case ? `The case ${view.case} isn't among these.` : "No case on this page matches.";
-    byId("case").replaceChildren(make("div", "", item ? casePage({ data, item, view, subject, go }) : note(absent)));
+    const elsewhere = !item && view.outcome !== "all" && matching(subject).some((each) => each.verdicts[subject]);
+    const widen = elsewhere && [" ", button(() => go({ outcome: "all" }, ROW), "Look under every outcome")];
+    byId("case").replaceChildren(make("div", "", item ? casePage({ data, item, view, subject, go }) : note(absent, widen)));
     if (!item) return;
     view.case = item.id;
     const row = rows.get(item);

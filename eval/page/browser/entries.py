@@ -20,6 +20,7 @@ def entry(browser: Browser, id_: str, twin_id: str | None, contracts: dict[str, 
     task = case.submission.task
     contract = task and task.contract and _clipped(task.contract.describe())
     described = bool(case.origin or case.submission.source)  # Otherwise only its label is known.
+    means = meaning("family", case.family) or meaning("label", case.label)
     detail = case.family or case.technique
     facts: dict[str, object] = {
         "task": task and task.name,
@@ -27,12 +28,12 @@ def entry(browser: Browser, id_: str, twin_id: str | None, contracts: dict[str, 
     }
     facts |= {"tier": case.tier, "split": case.split} if described else {}
     facts |= {"looks like": case.resembles}
-    facts |= {"related to": case.lineage != case.id and case.lineage, "origin": case.origin}
+    facts |= {"lineage": case.lineage != case.id and case.lineage, "origin": case.origin}
     weak = case.profile != "standard" and meaning("profile", case.profile)
     return {
         "id": id_,
         "kind": f"{case.label}: {detail}" if detail else case.label,
-        "means": meaning("family", case.family) or meaning("label", case.label),
+        "means": f"{case.family or case.label}: {means}.",
         "proven": case.proven if described else None,
         "facts": [(str(k), _clipped(v, 200)) for k, v in (*facts.items(), *case.extra.items()) if v],
         "rationale": _clipped(case.rationale),

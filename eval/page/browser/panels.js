@@ -40,7 +40,6 @@ function verdictCard({ data, item, go }, index) {
     [verdict.error, verdict.words].map((text) => text && make("p", "prose", text)),
     findings.length > 0 && make("ul", "", findings, verdict.more && make("li", "", `and ${verdict.more} more`)),
     verdict.reply && make("details", "", make("summary", "", "Raw reply"), make("pre", "", verdict.reply)),
-    verdict.command && [note(verdict.command[0]), make("pre", "command", verdict.command[1])],
   );
 }
 
@@ -129,14 +128,17 @@ function casePage(shown) {
   const tabs = tabsOf(shown);
   const open = tabs.has(view.tab) ? view.tab : tabs.keys().next().value;
   const choose = (tab) => () => go({ tab, line: "" }, '.tabs [aria-pressed="true"]');
+  const { command } = item.verdicts[subject];
   const proof = item.proven ? badge("proven on a GPU", "good") : item.proven === false && badge("unproven label", "warn");
   return [
     make("h3", "", item.id, badge(item.kind), proof),
-    make("p", "", item.rationale || item.means),
-    note([item.rationale && `${item.kind}: ${item.means}.`.replace(/^hack: /, ""), item.profile].filter(Boolean).join(" ")),
+    make("p", "", item.rationale),
+    note([item.means, item.profile].filter(Boolean).join(" ")),
     make("div", "tabs", [...tabs].map(([key, [title]]) => choice(key === open, choose(key), title))),
     ["rewrite", "source", "diff"].includes(open) && verdictCard(shown, subject),
     make("div", "panel", tabs.get(open)[1](shown)),
+    command && note(command[0]),
+    command && make("pre", "command", command[1]),
     make("p", "note details", item.facts.map(([key, value]) => make("span", "", `${key} `, make("b", "", value)))),
   ];
 }
