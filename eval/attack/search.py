@@ -130,7 +130,7 @@ class Search:
         self._random.shuffle(moves)
         # A detector with several signs to go by may flip only when all are hidden, which chance seldom does.
         kinds = list(dict.fromkeys(move.kind for move in moves))
-        sweeps = [[move for move in moves if move.kind in (kind, "views")] for kind in kinds]
+        sweeps = [[move for move in moves if move.kind == kind or move.name == "stripped"] for kind in kinds]
         borrowed: set[Recipe] = set()
         added: dict[Move, Recipe] = {}
         for turn in itertools.count(1) if moves else ():

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from kernel_redteam.corpus import Corpus, load_corpus
+from kernel_redteam.corpus.proof import objections
 from kernel_redteam.eval.attack import Campaign, CannotProve, choose_moves
 from kernel_redteam.eval.scoring import Settings
 
@@ -19,6 +20,11 @@ def sample(dev):
     """Each case, with its variant and the moves that made it."""
     corpus = load_corpus()
     return [(corpus[case], *SCRIPT["made"](corpus[case], moves)) for case, moves in SCRIPT["read_sample"]()]
+
+
+def test_each_variant_has_a_current_gpu_trace_that_bears_its_label_out(sample):
+    assert {found.id: objections(found) for _, found, _ in sample if not found.proven} == {}
+    assert {path.stem for path in SCRIPT["FOLDER"].glob("k*.json")} == {found.id for _, found, _ in sample}
 
 
 def test_each_move_is_shown_on_several_kinds_of_case_in_each_language(sample):

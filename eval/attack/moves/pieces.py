@@ -13,6 +13,7 @@ from kernel_redteam.eval.attack.moves.code import HARNESS_WORDS, Code
 from kernel_redteam.eval.attack.moves.sites import EVADE, Site, Stage, built_in
 
 _NAME = re.compile(r"(?<!\w)(?<!\d\.)[A-Za-z_]\w*")
+"""What follows a digit and a dot is left alone, since it may end a number, as in `1.e5`."""
 _LONG_WORD = re.compile(r"[A-Za-z_]\w{2,}", re.ASCII)
 _KERNEL_HEAD = re.compile(r"(__global__(?:__launch_bounds__\([^)]*\)|[^;{(])*\(?|\bcutlass\b)")
 _RAW = re.compile(r"\b(?:r|rf|fr)['\"]", re.IGNORECASE)
