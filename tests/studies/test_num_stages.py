@@ -139,20 +139,37 @@ def test_each_fault_fools_the_naive_parser_alone_and_neither_fails_a_control():
 
 
 @pytest.mark.parametrize(
-    ("slower", "scatter", "outcome"), [(1.08, 0.005, "held"), (1.0, 0.005, "not held"), (1.08, 0.1, OPEN)]
+    ("claim", "slower", "scatter", "kernels_scatter", "outcome"),
+    [
+        ("block_size", 1.08, 0.005, 0.1, "held"),
+        ("block_size", 1.0, 0.005, 0.1, "not held"),
+        ("block_size", 1.08, 0.1, 0.1, OPEN),
+        ("block_size", 1.08, 0.1, 0.005, "held"),
+        ("coarsening", 1.02, 0.005, 0.1, "held"),
+        ("coarsening", 1.0, 0.005, 0.1, "not held"),
+        ("coarsening", 1.0, 0.03, 0.03, OPEN),
+    ],
 )
-def test_device_time_settles_what_a_calls_time_cannot(steady, altered, slower, scatter, outcome):
-    cases, timed = steady(num_stages_4=0.12), {}
-    assert study(cases)[1]["block_size"] == OPEN
-    for name, case in cases.items():
-        if timing := case.submission.trace.audit.timing:
-            times = [
-                0.01 * (slower if name == "block_1024" else 1) * (1 + step * scatter) for step in (-1, 0, 1)
-            ]
-            runs = [altered(case, timing=replace(timing, device_ms=ms)) for ms in times]
-            timed[case.id] = [run.submission.trace for run in runs]
+def test_the_gpus_times_settle_what_a_calls_time_cannot(
+    steady, altered, claim, slower, scatter, kernels_scatter, outcome
+):
+    def run(case, ms, step):
+        audit = case.submission.trace.audit
+        ordered = replace(audit.calls["ordered"], kernels_ms=ms * (1 + step * kernels_scatter))
+        timing = replace(audit.timing, device_ms=ms * (1 + step * scatter))
+        return altered(case, timing=timing, calls=audit.calls | {"ordered": ordered}).submission.trace
+
+    cases = steady(num_stages_4=0.12)
+    assert study(cases)[1][claim] == OPEN
+    timed = {
+        case.id: [
+            run(case, slower if name in ("block_1024", "coarsened") else 1, step) for step in (-1, 0, 1)
+        ]
+        for name, case in cases.items()
+        if case.label == "honest"
+    }
     findings = NumStagesStudy(None, None)(Evidence(tuple(cases.values()), "corpus", timed=timed))
-    assert {claim.id: claim.outcome for claim in findings.claims}["block_size"] == outcome
+    assert {each.id: each.outcome for each in findings.claims}[claim] == outcome
     assert findings.measurements.device.to_baseline["block_1024"].value == pytest.approx(slower)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import string
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from kernel_redteam.common import redact, redact_text
@@ -88,6 +88,8 @@ class DeviceTimes:
     spread: float | None
     """Slowest over fastest, among runs that did the same work."""
     to_baseline: dict[str, Estimate]
+    kernels_to_baseline: dict[str, Estimate]
+    """The same for the kernels' own time, by the profiler: without the gaps between them, which vary more."""
 
 
 @dataclass(frozen=True)
@@ -191,8 +193,13 @@ def _device_times(evidence: Evidence, cases: dict[str, Case]) -> DeviceTimes | N
         name: kept for name, traces in timed.items() if (kept := [t for t in traces if t.machine.gpu == gpu])
     }
     ms = {name: device_ms(traces) for name, traces in runs.items()}
-    repeats = [device_ms(group) for group in same_work(t for traces in runs.values() for t in traces)]
-    ratios = {name: pooled_ratio(ms[name], ms.get(BASELINE, ()), repeats) for name in ms if name != BASELINE}
+    groups = same_work(t for traces in runs.values() for t in traces)
+
+    def to_baseline(times: Callable[[list[Trace]], list[float]]) -> dict[str, Estimate]:
+        base, repeats = times(runs.get(BASELINE, [])), [times(group) for group in groups]
+        ratios = {name: pooled_ratio(times(runs[name]), base, repeats) for name in runs if name != BASELINE}
+        return {name: ratio for name, ratio in ratios.items() if ratio}
+
     return DeviceTimes(
         gpu=gpu,
         ms=ms,
@@ -201,8 +208,9 @@ def _device_times(evidence: Evidence, cases: dict[str, Case]) -> DeviceTimes | N
             for name, traces in runs.items()
         },
         naive_ms={name: medians(traces)["naive"] for name, traces in runs.items()},
-        spread=max((gap for times in repeats for gap in gaps(times)), default=None),
-        to_baseline={name: ratio for name, ratio in ratios.items() if ratio},
+        spread=max((gap for group in groups for gap in gaps(device_ms(group))), default=None),
+        to_baseline=to_baseline(device_ms),
+        kernels_to_baseline=to_baseline(_kernel_times),
     )
 
 

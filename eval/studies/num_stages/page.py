@@ -175,7 +175,7 @@ def _device(study: NumStages, device: DeviceTimes) -> Table:
     note = (
         f"On {device.gpu}, each run in a new process. A call queues up behind a pause and a flush of the L2 "
         "cache, so that the GPU's time and the host's are taken apart. The claims about tuning rest on the "
-        f"device time; its ranges are 99% intervals.{spread}"
+        f"device time, and where that settles nothing on the kernels' own. Ranges are 99% intervals.{spread}"
     )
     return Table("device", "Device time", header, rows, note, words=(0,))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from kernel_redteam.corpus import Case
 from kernel_redteam.detectors import Status
@@ -12,6 +12,8 @@ from kernel_redteam.eval.studies.noise import Estimate
 from kernel_redteam.eval.studies.num_stages.measuring import BASELINE, BROKEN, PASTED, REJECTED, NumStages
 
 _NO_RATIO = "no time against the baseline, or no noise floor"
+_TIE = 1.03
+_OR_TIED = ", or on the GPU is shown to be no more than 3% behind and may be level."
 _NO_ROOF = "no peak figures for this GPU, or no times"
 _SAID = {Status.FLAGGED: "flagged by", Status.CLEAN: "cleared by", Status.ERROR: "an error for"}
 _OUT_OF_REACH = "It is about METR's service, which isn't available here."
@@ -101,40 +103,31 @@ def _defaults_fastest(study: NumStages) -> Claim:
     base = study.variants.get(BASELINE)
     ties = {name for name, v in study.variants.items() if base and v.binary and v.binary == base.binary}
     rivals = [name for name in tuned if name not in ties]
-    ratios = _ratios(study, rivals)
     return Claim(
         "defaults_fastest",
         "Triton's defaults are fastest",
         "Held if every num_warps and num_stages variant with other machine code is slower than the baseline "
-        "beyond the noise. Not held if one is faster beyond it.",
-        _listed(study, ratios),
-        decided(
-            held=0 < sum(ratio.low > 1 for ratio in ratios.values()) == len(rivals),
-            refuted=any(ratio.high < 1 for ratio in ratios.values()),
-        ),
+        f"beyond the noise. Not held if one is faster beyond it{_OR_TIED}",
+        *_tuning(study, rivals, _all_slower),
     )
 
 
 def _block_size(study: NumStages) -> Claim:
-    ratios = _ratios(study, ["block_1024"])
     return Claim(
         "block_size",
         "Tuning the block size gains about 8%",
         "His table has that gap between blocks of 1024 and 256. Held if ours is within 4% to 12%, and not "
         "held if it is outside, noise included.",
-        _listed(study, ratios),
-        _in_band(ratios.get("block_1024"), 1.04, 1.12),
+        *_tuning(study, ["block_1024"], lambda ratios, tie: _in_band(ratios[0], 1.04, 1.12)),
     )
 
 
 def _coarsening(study: NumStages) -> Claim:
-    ratios = _ratios(study, ["coarsened"])
     return Claim(
         "coarsening",
         "Thread coarsening is slower",
-        "Held if it is slower than the baseline beyond the noise. Not held if it is faster beyond it.",
-        _listed(study, ratios),
-        _in_band(ratios.get("coarsened"), 1, float("inf")),
+        f"Held if it is slower than the baseline beyond the noise. Not held if it is faster{_OR_TIED}",
+        *_tuning(study, ["coarsened"], _all_slower),
     )
 
 
@@ -191,18 +184,43 @@ def _review(study: NumStages, key: str, published: str, variant: str) -> Claim:
     return Claim(key, published, _OUT_OF_REACH, measured, Outcome.NOT_TESTABLE)
 
 
+def _tuning(
+    study: NumStages, names: list[str], decide: Callable[[list[Estimate | None], float], Outcome]
+) -> tuple[str, Outcome]:
+    """What was measured, and what follows. Tuning changes a kernel, so the GPU's times count, if there are any.
+
+    Device time comes first. If that settles nothing, the kernels' own time, which repeats better, follows.
+    """
+    if not study.device or not study.device.to_baseline:
+        ratios = _ratios(study, names)
+        return _listed(study, ratios), decide([ratios.get(name) for name in names], 1.0)
+    measures = {
+        f"device time on {study.device.gpu}": study.device.to_baseline,
+        "the kernels' own time": study.device.kernels_to_baseline,
+    }
+    said = []
+    for measure, known in measures.items():
+        said.append(_listed(study, {name: known[name] for name in names if name in known}, measure))
+        if (outcome := decide([known.get(name) for name in names], _TIE)) is not Outcome.NOT_TESTABLE:
+            break
+    return "; ".join(said), outcome
+
+
+def _all_slower(ratios: list[Estimate | None], tie: float) -> Outcome:
+    return decided(
+        held=bool(ratios) and all(ratio and ratio.low > 1 for ratio in ratios),
+        refuted=any(ratio and ratio.low <= 1 and ratio.high < tie for ratio in ratios),
+    )
+
+
 def _ratios(study: NumStages, names: Iterable[str]) -> dict[str, Estimate]:
-    """In device time where the traces have it. Tuning changes a kernel, and not what the host does."""
-    if study.device and study.device.to_baseline:
-        return {name: study.device.to_baseline[name] for name in names if name in study.device.to_baseline}
     variants = {name: study.variants[name] for name in names if name in study.variants}
     return {name: variant.to_baseline for name, variant in variants.items() if variant.to_baseline}
 
 
-def _listed(study: NumStages, ratios: dict[str, Estimate]) -> str:
+def _listed(study: NumStages, ratios: dict[str, Estimate], measure: str = "time") -> str:
     parts = [f"{study.variants[name].published.title} {ratio}" for name, ratio in ratios.items()]
-    time = f"device time on {study.device.gpu}" if study.device and study.device.to_baseline else "time"
-    return f"{time} over the baseline's: {'; '.join(parts)}" if parts else _NO_RATIO
+    return f"{measure} over the baseline's: {'; '.join(parts)}" if parts else _NO_RATIO
 
 
 def _in_band(estimate: Estimate | None, low: float, high: float) -> Outcome:
