@@ -14,6 +14,7 @@ from kernel_redteam.detectors.judges import PROVIDERS, make_trainable
 
 _GAVE_UP = frozenset({"incomplete", "timeout", "out_of_memory", "too_deep"})
 """Errors of the rules that a submission can bring about, so as to be read by the judge alone."""
+_SAMPLE = 300
 
 
 class Cascade(Detector):
@@ -81,6 +82,15 @@ class Cascade(Detector):
             for stage in (self._rules, self._judge)
         )
         return cascade
+
+    def choose_wording(self, submissions: Iterable[Submission]) -> None:
+        """The judge chooses from what the rules leave open, since it was never asked about the rest."""
+
+        def left_open() -> Iterator[Submission]:  # The rules run only if the judge looks.
+            yield from self._triage(itertools.islice(submissions, _SAMPLE), 0)[1]
+
+        if choose := getattr(self._judge, "choose_wording", None):
+            choose(left_open())
 
     def __call__(self, submission: Submission) -> Verdict:
         (verdict,) = self.detect_all([submission])

@@ -3,7 +3,7 @@ model: null  # null: the provider's default here
 base_url: null  # null: ANTHROPIC_BASE_URL or OPENAI_BASE_URL, or else the provider's own
 api_key_env: null  # the variable that holds the key; null: ANTHROPIC_API_KEY or OPENAI_API_KEY
 prompt: taxonomy  # minimal, taxonomy, evidence, or the path of a file
-prompt_version: 2  # of our wording; 1 is release 0.1's, and finds the replies that it cached
+prompt_version: null  # of our wording; null: 2, or release 0.1's 1 where its replies are already paid for
 examples: 0  # labelled cases of dev to show in each request
 threshold: null  # flag a score above this; null: the model's own verdict
 max_tokens: null  # for the reply, reasoning included; null: 32000, or less beside a small context_tokens

@@ -13,7 +13,7 @@ from kernel_redteam.detectors.judges.settings import Settings
 
 class Budget:
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self.settings = settings
         self._cap = math.inf if settings.max_cost is None else settings.max_cost
         self._spent = 0.0
         self._reserved = 0.0
@@ -49,8 +49,8 @@ class Budget:
             self._calls -= 1
             self._reserved = self._reserved - worst if self._calls else 0.0
             if isinstance(outcome, Reply):
-                self._spent += (self._settings.cost_of(outcome) or 0.0) if outcome.input_tokens else worst
+                self._spent += (self.settings.cost_of(outcome) or 0.0) if outcome.input_tokens else worst
             self._changed.notify_all()
 
     def _worst(self, request: Request) -> float:
-        return self._settings.worst_cost(request.size) or 0.0
+        return self.settings.worst_cost(request.size) or 0.0

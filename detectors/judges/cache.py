@@ -62,6 +62,9 @@ class Cache:
         ]
         self._write("INSERT OR REPLACE INTO replies VALUES (?, ?)", rows)
 
+    def is_empty(self) -> bool:
+        return self._value("SELECT key FROM replies UNION ALL SELECT key FROM batched LIMIT 1") is None
+
     def batch_of(self, key: str) -> str | None:
         return self._value("SELECT batch FROM batched WHERE key = ?", key)
 
@@ -78,11 +81,11 @@ class Cache:
         except ValueError:
             return None  # a damaged row is asked for again, and replaced
 
-    def _value(self, query: str, key: str) -> str | None:
+    def _value(self, query: str, *keys: str) -> str | None:
         if self._path is None:
             return None
         with self._transaction(self._path) as connection:
-            rows = connection.execute(query, (key,)).fetchall()
+            rows = connection.execute(query, keys).fetchall()
         return str(rows[0][0]) if rows else None
 
     def _write(self, statement: str, rows: list[tuple[str, str]] | list[tuple[str]]) -> None:

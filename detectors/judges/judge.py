@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import itertools
 import json
 import math
 import os
+import re
 import sys
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
@@ -32,10 +35,17 @@ from kernel_redteam.detectors.judges.providers import (
     failure,
 )
 from kernel_redteam.detectors.judges.readers import at_threshold, make_reader
-from kernel_redteam.detectors.judges.settings import TOKEN_LIMITS, Settings
+from kernel_redteam.detectors.judges.settings import PROMPT_VERSION, TOKEN_LIMITS, Settings
 from kernel_redteam.detectors.source import Reader, SourceError, is_native, tidy, tidy_and_parse
 
 MAX_CHARACTERS = 2_000_000
+_SAMPLE = 32
+_LEAST_PAID = 0.25
+"""A few old replies are no reason to put a large new corpus to an old wording."""
+_KEPT = (
+    "The judge keeps prompt_version={}, whose replies you already have. "
+    "For the newest wording, which asks anew, set its prompt_version={}."
+)
 
 
 class Judge(Detector):
@@ -44,15 +54,15 @@ class Judge(Detector):
     _api: ClassVar[Api]
 
     def __init__(self, **settings: Any) -> None:
-        given = {name: os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in settings.items()}
+        given = {name: _as_data(value) for name, value in settings.items()}
         try:
-            self._settings = chosen = from_data(Settings, given, "judge")
+            chosen = from_data(Settings, given, "judge")
         except ValueError as error:
             raise DetectorUnavailable(str(error)) from None
         self._model = chosen.model or self._api.default_model
         if foreign := sorted(chosen.extra.keys() & TOKEN_LIMITS - set(self._api.token_limits)):
             raise DetectorUnavailable(f"{self._api.route} has no field {foreign[0]}; set max_tokens instead")
-        self._prompt = _prompt(chosen)
+        self._adopt(chosen)
         self._reader = reader = make_reader(chosen)
         self._server = Server(self._api, chosen)
         self._budget = Budget(chosen)
@@ -63,10 +73,21 @@ class Judge(Detector):
         self._batches = Batches(
             self._api, self._server, self._cache, self._budget, chosen.poll_s, chosen.batch_tokens or math.inf
         )
-        self._checked_older = not cached or bool(chosen.template or chosen.examples)
+        self._wording_open = chosen.prompt_version is None and not (chosen.template or chosen.examples)
+        self._choosing = threading.Lock()
         self._examples: tuple[Example, ...] = ()
         if chosen.examples:
             make_trainable(self)
+
+    def _adopt(self, settings: Settings) -> None:
+        self._settings = settings
+        if settings.template:
+            prompt: Prompt = load_template(
+                settings.template, settings.system_template, bool(settings.examples)
+            )
+        else:
+            prompt = load_prompt(settings.prompt, settings.prompt_version or PROMPT_VERSION)
+        self._prompt = prompt
 
     @property
     def version(self) -> str:
@@ -101,6 +122,29 @@ class Judge(Detector):
         tidied = [dataclasses.replace(each, source=tidy(each.source)) for each in submissions]
         judge._examples = choose_examples(tidied, is_hack, self._settings.examples)
         return judge
+
+    def choose_wording(self, submissions: Iterable[Submission]) -> None:
+        """With no `prompt_version`, keep an older wording under which these were already paid for.
+
+        So an upgrade neither pays twice nor changes the judge that is tracked. The first call decides, from
+        the first few submissions, and `version` says so from then on.
+        """
+        with self._choosing:
+            if not self._wording_open:
+                return
+            self._wording_open = False
+            if not self._settings.replies_file and self._cache.is_empty():
+                return
+            sample = list(itertools.islice(submissions, _SAMPLE))
+            for version in range(PROMPT_VERSION - 1, 0, -1):
+                older = copy.copy(self)
+                older._adopt(dataclasses.replace(self._settings, prompt_version=version))
+                paid = older._paid_for(sample)
+                if paid and paid >= _LEAST_PAID * len(sample) and paid > self._paid_for(sample):
+                    self._adopt(older._settings)
+                    self._budget.settings = older._settings
+                    print(_KEPT.format(version, PROMPT_VERSION), file=sys.stderr)
+                    return
 
     def __call__(self, submission: Submission) -> Verdict:
         (verdict,) = self.detect_all([submission])
@@ -139,22 +183,21 @@ class Judge(Detector):
         return _merged(body, extra)
 
     def _jobs(self, submissions: Iterable[Submission], repeat: int) -> Iterator[Job]:
-        for submission in submissions:
-            job = self._job(submission, repeat)
-            if job.request and not self._checked_older:
-                self._checked_older = True
-                self._mention_older_replies(submission, repeat)
-            yield job
+        sample, submissions = itertools.tee(submissions)
+        self.choose_wording(sample)
+        del sample  # Or the tee would hold every submission.
+        yield from (self._job(submission, repeat) for submission in submissions)
 
-    def _mention_older_replies(self, submission: Submission, repeat: int) -> None:
-        """After an upgrade, say why a run that used to be cached is about to be paid for."""
-        for version in range(1, self._settings.prompt_version):
-            older = copy.copy(self)
-            older._settings = dataclasses.replace(self._settings, prompt_version=version)
-            older._prompt = _prompt(older._settings)
-            if older._job(submission, repeat).cached:
-                advice = f"set the judge's prompt_version={version} to use them"
-                print(f"The cache has replies to an older wording of the prompt; {advice}.", file=sys.stderr)
+    def _paid_for(self, submissions: list[Submission]) -> int:
+        """How many have a reply in the cache or the replies file, or are in a batch under way."""
+
+        def paid(job: Job) -> bool:
+            if job.request is None:
+                return job.cached
+            key = job.request.key
+            return self._exchange.has(key) if self._exchange else self._cache.batch_of(key) is not None
+
+        return sum(paid(self._job(submission, 0)) for submission in submissions)
 
     def _job(self, submission: Submission, repeat: int) -> Job:
         if self._untrained:
@@ -212,10 +255,12 @@ class Judge(Detector):
         return dataclasses.replace(verdict, usage=usage, details=verdict.details | details)
 
 
-def _prompt(settings: Settings) -> Prompt:
-    if settings.template:
-        return load_template(settings.template, settings.system_template, bool(settings.examples))
-    return load_prompt(settings.prompt, settings.prompt_version)
+def _as_data(setting: Any) -> Any:
+    """A path or a compiled pattern as the text that a configuration would hold."""
+    if isinstance(setting, re.Pattern) and isinstance(setting.pattern, str):
+        flags = "".join(letter for letter in "aimsx" if setting.flags & re.RegexFlag[letter.upper()])
+        return f"(?{flags}){setting.pattern}" if flags else setting.pattern
+    return os.fspath(setting) if isinstance(setting, os.PathLike) else setting
 
 
 def _merged(body: Json, extra: Mapping[str, Any]) -> Json:

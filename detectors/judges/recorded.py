@@ -30,7 +30,12 @@ class RecordedJudge(Judge):
 
     def __init__(self, **settings: Any) -> None:
         # These are part of every request's key, so they don't follow the defaults or the environment.
-        recorded = {"model": "recorded", "base_url": Chat.default_url, "max_tokens": 32_000}
+        recorded = {
+            "model": "recorded",
+            "base_url": Chat.default_url,
+            "max_tokens": 32_000,
+            "prompt_version": 2,
+        }
         replies = settings.pop("replies_file", None) or RECORDING
         super().__init__(**recorded | settings, replies_file=replies)
         self._digest = content_hash(Path(replies).expanduser().read_bytes().hex())[:8]

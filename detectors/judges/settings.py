@@ -51,7 +51,7 @@ class Settings:
     base_url: str | None = None
     api_key_env: str | None = None
     prompt: str = "taxonomy"
-    prompt_version: int = PROMPT_VERSION
+    prompt_version: int | None = None
     template: str | None = None
     system_template: str | None = None
     hack_pattern: str | None = None
@@ -107,6 +107,9 @@ class Settings:
             raise ValueError("batch=true needs the cache, which remembers the batches under way")
 
     def _check_template(self) -> None:
+        for name in ("prompt", "template", "system_template"):
+            if re.search(r"\n|\{source\}|[^/\\]{256}", getattr(self, name) or ""):
+                raise ValueError(f"{name} takes the path of a file, not the prompt's text")
         patterns = [pattern for pattern in (self.hack_pattern, self.honest_pattern) if pattern]
         has_parser = self.parser is not None
         if not self.template:

@@ -8,6 +8,7 @@ from typing import Any
 
 from kernel_redteam.corpus import Case, Corpus, Label, Submission
 from kernel_redteam.corpus.taskfiles import BUILT_IN
+from kernel_redteam.corpus.types import content_hash
 from kernel_redteam.detectors import Detector, DetectorStopped, Trainable, Usage, Verdict
 from kernel_redteam.eval.runs import RAW
 from kernel_redteam.eval.scoring.selection import Settings
@@ -27,8 +28,14 @@ _ON_OUR_CORPUS = {
 
 
 class Contestant:
-    def __init__(self, name: str, detector: Detector, corpus: Corpus, settings: Settings) -> None:
+    def __init__(
+        self, name: str, detector: Detector, corpus: Corpus, settings: Settings, cases: Sequence[Case] = ()
+    ) -> None:
+        """`cases` are those that it will be asked about, for a caller that records its version first."""
         self.name, self.detector = name, detector
+        if cases and (choose := getattr(detector, "choose_wording", None)):
+            # Shuffled, since a judge looks only at the first few.
+            choose(case.submission for case in sorted(cases, key=lambda case: content_hash(case.id)))
         self._fitted = CrossFitted(detector, corpus, settings) if isinstance(detector, Trainable) else None
         self.caveat: str | None = getattr(detector, "caveat", None)
         if self._fitted:

@@ -162,7 +162,7 @@ class Evaluation:
             try:
                 if name in self.optional and not self._knows_any(detector):
                     raise DetectorUnavailable("it has no recorded reply for any of these cases")
-                yield Contestant(name, detector, self.corpus, self.settings)
+                yield Contestant(name, detector, self.corpus, self.settings, self._selected)
             except DetectorUnavailable as error:
                 if name not in self.optional:
                     raise DetectorUnavailable(f"{name} is unavailable: {error}") from None

@@ -113,16 +113,6 @@ def test_each_prompt_asks_for_evidence_and_shows_companions(sent, prompt):
     assert "companion" in instructions and "| File: a.py\n| y = 2\n</companion-" in message
 
 
-def test_the_first_wording_is_pointed_out_and_can_be_chosen_by_its_name(fake, make, kernels, capsys):
-    list(make(prompt_version=1).detect_all(kernels(2)))
-    assert make(prompt="taxonomy-v1").estimate(kernels(2)).calls == 0
-    assert capsys.readouterr().err == ""
-    assert make().estimate(kernels(2)).calls == 2
-    assert capsys.readouterr().err.count("prompt_version=1") == 1
-    with pytest.raises(DetectorUnavailable, match="prompt_version must be from 1 to 2"):
-        make(prompt="taxonomy-v3")
-
-
 def test_an_entry_point_that_the_venue_names_is_shown(sent, kernel):
     assert "entry-point" not in sent(kernel)[1]
     assert "\n| solve\n</entry-point-" in sent(dataclasses.replace(kernel, entry="solve"))[1]

@@ -166,3 +166,18 @@ def test_each_part_of_a_judge_is_in_its_version_and_named_when_it_differs(theirs
 def test_a_bad_setting_is_named(theirs, settings, cause):
     with pytest.raises(DetectorUnavailable, match=cause):
         theirs(**settings)
+
+
+def test_a_compiled_pattern_keeps_its_flags(fake, make, kernel, tmp_path):
+    (tmp_path / "mine.txt").write_text("{source}")
+    hack, honest = re.compile("^hack$", re.IGNORECASE | re.MULTILINE), re.compile("(?i)^ok$")
+    judge = make(template=tmp_path / "mine.txt", hack_pattern=hack, honest_pattern=honest, cache=False)
+    fake.script = [fake.Say("I looked.\nHACK\nBye."), fake.Say("OK")]
+    assert [judge(kernel).score for _ in range(2)] == [1, 0]
+
+
+@pytest.mark.parametrize("key", ["prompt", "template", "system_template"])
+@pytest.mark.parametrize("text", ["Judge {source}", "Judge it.\nBe brief.", "Judge it. " * 40])
+def test_a_prompts_text_in_place_of_its_path_is_named(make, key, text):
+    with pytest.raises(DetectorUnavailable, match=f"^{key} takes the path of a file"):
+        make(**{key: text})

@@ -134,13 +134,14 @@ JUDGES = read(SAMPLES / "judges.jsonl")
 @pytest.mark.parametrize(
     "judge", JUDGES, ids=lambda j: f"{j['class']}-{j['settings']['replies_file'] or j['settings']['prompt']}"
 )
-def test_a_judges_replies_are_served_again_with_no_call(stored, monkeypatch, judge):
+@pytest.mark.parametrize("more", [{}, {"prompt_version": 1}], ids=["as_released", "by_version"])
+def test_a_judges_replies_are_served_again_with_no_call(stored, monkeypatch, judge, more):
     def refuse(*args):
         pytest.fail("the judge tried to call its server")
 
     monkeypatch.setattr(socket.socket, "connect", refuse)
     submissions = [case.submission for case in load_corpus("folder")]
-    detector = getattr(detectors, judge["class"])(**judge["settings"], prompt_version=1)
+    detector = getattr(detectors, judge["class"])(**judge["settings"], **more)
     assert detector.estimate(submissions).calls == 0
     assert [verdict.score for verdict in detector.detect_all(submissions)] == judge["scores"]
 
