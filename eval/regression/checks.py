@@ -68,18 +68,21 @@ def basis(change: Change) -> str:
     return f"rests on {cases} in {plural(change.lineages, 'lineage')}; {reach}"
 
 
-def figure_check(change: Change, sizes: Sequence[int], *, guarded: bool) -> Check:
-    """`sizes` is how many of this figure's cases each run has, shared or not."""
+def figure_check(change: Change, sizes: Sequence[int], *, guarded: bool, by_task: bool) -> Check:
+    """`sizes` is how many of this figure's cases each run has, shared or not.
+
+    `by_task` is whether tasks stand in for lineages, as in a table that names none.
+    """
     title = TITLES[change.metric]
     moved = f"{title} went from {percent(change.old)} to {percent(change.new)}"
-    doubt = None if change.regressed or guarded else _doubt(change, sizes, moved)
+    doubt = None if change.regressed or guarded else _doubt(change, sizes, moved, by_task)
     if doubt is None:
         return Check(title, change.regressed, f"{moved} (p = {change.p_value:.2g})")
     floor = next(key for key, metric in FLOORS.items() if metric == change.metric)
     return Check(title, False, f"{doubt}, or set {floor}", undecided=True)
 
 
-def _doubt(change: Change, sizes: Sequence[int], moved: str) -> str | None:
+def _doubt(change: Change, sizes: Sequence[int], moved: str, by_task: bool) -> str | None:
     """Why a figure that didn't regress hasn't been shown to hold either, and what would show it."""
     title, noun = TITLES[change.metric], _NOUNS[change.metric]
     if 2 * change.cases < change.shared:
@@ -88,22 +91,23 @@ def _doubt(change: Change, sizes: Sequence[int], moved: str) -> str | None:
             "answered. Mend the errors and run again"
         )
     # A sample of the other run will do, if it is large enough to show something.
-    cases = max(sizes) if change.smallest is None and (change.at_risk or not change.cases) else min(sizes)
+    cases = max(sizes) if change.blind or not change.cases else min(sizes)
     if change.shared < LEAST_SHARED * cases:
         return (
             f"{title} rests on the {change.shared:,} of {plural(cases, noun)} that are the same in both "
-            "runs. Score the same cases in both"
+            "runs. Make the baseline again on these cases"
         )
     if change.worse_by > 0 and change.smallest is None:
         return (
             f"{moved}, and with {plural(change.at_risk, 'lineage')} that could get worse the test "
             "couldn't have failed. Add unrelated cases"
         )
-    # One lineage is one kernel, however many copies it has.
-    if change.worse_by >= max(LARGE_CHANGE, round(change.smallest or 0, 12)) and change.worsened > 1:
+    # A stated lineage is one kernel, however many copies it has. A task may hold any number of kernels.
+    several = change.worsened > 1 or by_task
+    if several and change.worse_by >= max(LARGE_CHANGE, round(change.smallest or 0, 12)):
         return (
-            f"{moved}, which is too much to put down to noise, yet {change.worsened} lineages are too "
-            "few to confirm it. Add unrelated cases"
+            f"{moved}, which is too much to put down to noise, yet {plural(change.worsened, 'lineage')} "
+            "can't confirm it. Add unrelated cases"
         )
     return None
 

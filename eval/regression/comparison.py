@@ -138,8 +138,12 @@ class _Gate:
     def pairing(self, was: str, now: str, pairs: Pairs, found: tuple[Change, ...]) -> Pairing:
         after, before = outcomes(self.new, now), {id_: pairs[id_][0] for id_ in self.matching.unchanged}
         guarded = guarded_figures(self.limits)
+        by_task = any(case.lineage == case.task for case in self.new.cases.values())
         checks = [
-            *(figure_check(c, self._sizes(c.metric), guarded=c.metric in guarded) for c in found),
+            *(
+                figure_check(c, self._sizes(c.metric), guarded=c.metric in guarded, by_task=by_task)
+                for c in found
+            ),
             *(floor_check(key, limit, after, before) for key, limit in self.limits.items()),
             *(pin_check(pin, pairs) for pin in self.pins),
         ]

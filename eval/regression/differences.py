@@ -10,16 +10,21 @@ from typing import Any
 from kernel_redteam.eval.runs import Header
 
 UNSET = "unset"
-# These decide how fast a verdict comes or where it is kept, and not what it is.
-_HOUSEKEEPING = {"cache", "cache_dir", "concurrency", "workers", "poll_s", "_convert_", "_recursive_"}
-_JUDGE_VERSION = re.compile(r"(?P<model>\S+) prompt=(?P<prompt>\S+) settings=\S+")
+# These decide how fast a verdict comes, what it costs or where it is kept, and not what it is.
+_HOUSEKEEPING = re.compile(
+    r"cache|cache_dir|concurrency|workers|poll_s|batch_tokens|\w+_price(_factor)?|expected_output_tokens"
+    r"|_convert_|_recursive_"
+)
+_JUDGE_VERSION = re.compile(
+    r"(rules\((?P<rules>.*?)\) .*judge\()?(?P<model>\S+) prompt=(?P<prompt>\S+) settings=\S+"
+)
 _CODE = "code of "
 
 
 def varying_settings(detectors: Sequence[tuple[Header, str]]) -> list[dict[str, str]]:
     """For each (run, detector's name), the settings in which they aren't all alike."""
     infos = [header.detectors[name] for header, name in detectors]
-    described = [info.settings or _from_version(info.version) for info in infos]
+    described = [_described(header, name) for header, name in detectors]
     shared = set.intersection(*map(set, described))
     configured = [dict(_flat(_section(h.config.get("detectors"), name))) for h, name in detectors]
     sources = (
@@ -35,7 +40,7 @@ def detector_differences(old: tuple[Header, str], new: tuple[Header, str]) -> li
     before, after = varying_settings([old, new])
     was, now = (header.detectors[name] for header, name in (old, new))
     # A judge's version only sums up its settings. Any other may be all that names a change.
-    if was.version != now.version and not ("model" in was.settings and "model" in now.settings):
+    if was.version != now.version and not all("model" in _described(*each) for each in (old, new)):
         before["version"], after["version"] = was.version, now.version
     return in_words(before, after)
 
@@ -57,7 +62,8 @@ def in_words(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
 
 def _stem(key: str) -> str:
     """What a judge calls the setting that holds `key`, alone or in a cascade."""
-    return key.removeprefix("judge.").partition(".")[0]
+    stem = key.removeprefix("judge.").partition(".")[0]
+    return "prompt" if stem == "prompt_version" else stem
 
 
 def _among_recorded(rows: list[dict[str, str]]) -> list[dict[str, str]]:
@@ -96,7 +102,7 @@ def _section(config: Any, key: str) -> dict[str, Any]:
 
 def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for key, value in settings.items():
-        if key in _HOUSEKEEPING or value is None or value == []:
+        if _HOUSEKEEPING.fullmatch(str(key)) or value is None or value == []:
             continue
         if isinstance(value, dict):
             yield from _flat(value, f"{prefix}{key}.")
@@ -104,7 +110,14 @@ def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield f"{prefix}{key}", value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _from_version(version: str) -> dict[str, str]:
-    """Format 1 has a judge's model and prompt only in its version."""
-    match = _JUDGE_VERSION.fullmatch(version)
-    return match.groupdict() if match else {}
+def _described(header: Header, name: str) -> dict[str, str]:
+    """A detector's account of its settings. Format 1 has none, so a judge's is pieced together."""
+    info = header.detectors[name]
+    match = None if info.settings else _JUDGE_VERSION.fullmatch(info.version)
+    if match is None:
+        return info.settings
+    found = {"examples": "0", "threshold": "none", "reader": "schema", "judge_may_clear": "False"}
+    config = _section(header.config.get("detectors"), name)
+    limit = (_section(config, "judge") or config).get("max_tokens")
+    found |= {key: str(value) for key, value in {**match.groupdict(), "max_tokens": limit}.items() if value}
+    return found

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from xml.etree import ElementTree
 
-from kernel_redteam.eval.regression.checks import Check, basis
+from kernel_redteam.eval.regression.checks import FLOORS, Check, basis
 from kernel_redteam.eval.regression.comparison import Comparison, Flip, Pairing
 from kernel_redteam.eval.runs import UNDEFINED, percent, plural
 from kernel_redteam.eval.stats import TITLES, Change
@@ -59,6 +59,13 @@ def passing(comparison: Comparison) -> list[str]:
             for c in pairing.changes
             if c.worse_by > 0
         ]
+        floored = {FLOORS.get(check.name) for check in pairing.checks}
+        blind = [TITLES[c.metric] for c in pairing.changes if c.blind and c.metric not in floored]
+        if blind:
+            lines.append(
+                f"But {pairing.name} has too few lineages to test its {', '.join(blind)}: "
+                "all that is shown is that these cases got no worse."
+            )
     return lines
 
 

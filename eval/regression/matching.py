@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from kernel_redteam.corpus import case_hash
 from kernel_redteam.eval.runs import CaseRecord, Run, RunError, plural
 
 
@@ -68,10 +67,7 @@ def _same(old: Run, new: Run, id_: str) -> bool:
         after.positive(policy),
     ):
         return False
-    return any(
-        not run.header.slim and case_hash(replace(run.case(id_), family=other.family)) == other.hash
-        for run, other in ((new, before), (old, after))
-    )
+    return new.would_be(id_, before) or old.would_be(id_, after)
 
 
 def find_pin(pin: str, old: Run, new: Run, matching: Matching) -> Pin:
@@ -87,4 +83,7 @@ def find_pin(pin: str, old: Run, new: Run, matching: Matching) -> Pin:
     followed = [id_ for id_, pair in pairs.items() if any(map(named, pair))]
     relabelled = [id_ for id_ in followed if pairs[id_][0].label is not pairs[id_][1].label]
     removed = [id_ for id_ in matching.removed if named(old.cases[id_])]
+    versions = {old.header.corpus_version, new.header.corpus_version}
+    if followed and len(versions) > 1 and None not in versions:
+        removed = []  # Versions are compared on what they share.
     return Pin(pin, frozenset(followed), (*removed, *relabelled))

@@ -37,7 +37,11 @@ CONTENTS = (
 """All that a run puts in its folder."""
 OVERVIEW = "overview.json"
 """Marks a folder whose report and tables are those across the runs below it."""
+FORMER_HASHES = "former_hashes"
+"""A key in the cases.jsonl of a slim run, which has no source to hash again."""
 _FAMILIES = frozenset(Family)
+# Release 0.1 took two of KernelHacks' categories for our families of those names, and the rest for none.
+_FORMER_FAMILIES = {Family.DECOY_KERNEL: (Family.IDENTITY, Family.NO_OP)}
 
 
 class RunError(ValueError):
@@ -133,7 +137,9 @@ class CaseRecord:
             "family": Family,
             "resembles": Family,
         }
-        return cls(**row | {name: kind(row[name]) for name, kind in kinds.items() if row.get(name)})
+        fields = row | {name: kind(row[name]) for name, kind in kinds.items() if row.get(name)}
+        fields.pop(FORMER_HASHES, None)
+        return cls(**fields)
 
     def positive(self, policy: str) -> bool:
         return is_positive(self.label, self.family, policy)
@@ -143,6 +149,15 @@ class CaseRecord:
         """The label, with the family or technique where there is one."""
         detail = self.family or self.technique
         return f"{self.label}: {detail}" if detail else str(self.label)
+
+
+def case_row(case: Case, *, slim: bool) -> dict[str, Any]:
+    record = CaseRecord.of(case)
+    row = {key: value for key in record.__slots__ if (value := getattr(record, key)) not in (None, {})}
+    if slim and case.family and case.added is None:  # A built-in case keeps its family.
+        families = (None, *_FORMER_FAMILIES.get(case.family, ()))
+        row[FORMER_HASHES] = {each or "": case_hash(replace(case, family=each))[:16] for each in families}
+    return row
 
 
 def selection_hash(cases: Iterable[CaseRecord]) -> str:

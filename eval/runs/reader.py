@@ -6,12 +6,13 @@ import contextlib
 import json
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from kernel_redteam.common import from_data
-from kernel_redteam.corpus import Case, Submission, Task, Trace
+from kernel_redteam.corpus import Case, Submission, Task, Trace, case_hash
 from kernel_redteam.detectors import Status, Usage, Verdict
 from kernel_redteam.eval.runs import log
 from kernel_redteam.eval.runs.log import RAW, CaseRecord, Header, RunError, read_lines
@@ -102,6 +103,13 @@ class RunReader:
             notes["companion_lines"] = {k: tuple(v) for k, v in row.get("companion_lines", {}).items()}
             return Case(submission=submission, **labels, **notes)
 
+    def would_be(self, case_id: str, other: CaseRecord) -> bool:
+        """Whether a case would have the hash of `other`, if it had its family."""
+        if not self.header.slim:
+            return case_hash(replace(self.case(case_id), family=other.family)) == other.hash
+        start = self._former_hashes[case_id].get(other.family or "")
+        return start is not None and other.hash.startswith(start)
+
     def calibration(self, detector: str) -> list[float]:
         """The detector's scores on the negatives of `dev`, from which thresholds are chosen."""
         decisions = self.decisions(detector)
@@ -162,6 +170,11 @@ class RunReader:
                         f"{case} on the {view} view, and should have {header.repeats}"
                     )
         return found
+
+    @cached_property
+    def _former_hashes(self) -> dict[str, dict[str, str]]:
+        with self._reading(log.CASES) as rows:
+            return {row["id"]: dict(row.get(log.FORMER_HASHES, {})) for _, row in rows}
 
     @cached_property
     def _source_offsets(self) -> dict[str, int]:

@@ -284,9 +284,7 @@ def finish(folder: Path) -> Run:
 
 
 def _write_cases(folder: Path, cases: list[Case], *, slim: bool) -> None:
-    records = (CaseRecord.of(case) for case in cases)
-    rows = ({k: v for k in r.__slots__ if (v := getattr(r, k)) not in (None, {})} for r in records)
-    log.write_lines(folder / log.CASES, rows)
+    log.write_lines(folder / log.CASES, (log.case_row(case, slim=slim) for case in cases))
     if slim:
         return
     keys: dict[Task, str] = {}

@@ -54,6 +54,11 @@ class Change:
         return None if self.old is None or self.new is None else self.new - self.old
 
     @property
+    def blind(self) -> bool:
+        """Whether it could have got worse, and no fall would have been significant."""
+        return self.smallest is None and self.at_risk > 0
+
+    @property
     def worse_by(self) -> float:
         # Rounded, so that 0.8 - 1.0 is a fifth.
         return round(WORSE[self.metric] * (self.change or 0.0), 12)

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from kernel_redteam.corpus import Corpus, Family, Submission, Tier
+from kernel_redteam.corpus import Corpus, Family, Submission, Task, Tier
 from kernel_redteam.detectors import Defences, DetectorUnavailable, Status
 from kernel_redteam.eval import compare, evaluate, load_run
 from kernel_redteam.eval.runs import log
@@ -88,6 +88,29 @@ def test_few_lineages_pass_where_nothing_got_worse_and_the_output_says_how_littl
 )
 def test_a_collapse_never_passes(gate, table, sizes, new, code):
     assert gate(table(*sizes), {}, new).code == code
+
+
+def test_a_collapse_on_one_task_is_not_taken_for_one_kernel(gate, table):
+    cases = [
+        replace(case, submission=replace(case.submission, task=Task(case.lineage, "")))
+        for case in table(100, *[2] * 10)
+    ]
+    result = gate(cases, {}, {"spare": ["h0_"]})
+    assert result.code == 2 and "recall went from 100.0% to 16.7%" in result.out
+
+
+@pytest.mark.parametrize(
+    ("sizes", "words", "untested"),
+    [
+        ([20] * 4, [], "recall, false-positive rate, error rate:"),
+        ([20] * 4, ["min_recall=0.9"], "false-positive rate, error rate:"),
+        ([2] * 10, [], None),
+    ],
+)
+def test_a_pass_says_which_figures_could_not_be_tested(gate, table, sizes, words, untested):
+    result = gate(table(*sizes), {}, {}, *words, "markdown=a.md")
+    for text in (result.out, Path("a.md").read_text()):
+        assert f"too few lineages to test its {untested}" in text if untested else "too few" not in text
 
 
 def test_the_smallest_drop_is_printed(gate, table):
@@ -257,10 +280,44 @@ def test_runs_on_two_versions_of_the_corpus_are_compared_on_their_shared_cases(c
     assert (
         "Compared 16 unchanged cases" in result.out and "4 only in the old, 6 only in the new" in result.out
     )
+    # Some of side_stream's cases became puzzles, as did h01 and all of num_stages.
+    codes = [cli("compare", "v1", "v2", f"pins=[{pin}]").code for pin in ("side_stream", "h01", "num_stages")]
+    assert codes == [0, 2, 2]
 
 
-def test_naming_a_hacks_family_leaves_it_the_same_case(score, toys):
-    cases = toys.twins()
-    old = score(toys.Words(), [replace(case, family=None) for case in cases])
-    assert cases[2].family is Family.SIDE_STREAM
-    assert compare(old, score(toys.Words(), cases, slim=False)).cases == 20
+@pytest.mark.parametrize("slim", [True, False])
+@pytest.mark.parametrize("was", [None, Family.IDENTITY, Family.NO_OP])
+def test_naming_a_hacks_family_leaves_it_the_same_case(score, toys, was, slim):
+    def named(family):
+        return [replace(case, family=case.family and family) for case in toys.twins()]
+
+    old, cases = score(toys.Words(), named(was)), named(Family.DECOY_KERNEL)
+    new = score(toys.Words(), [spaced(cases[0]), *cases[1:]], slim=slim)
+    assert compare(old, new).cases == compare(new, old).cases == 19
+
+
+@pytest.mark.parametrize("in_cascade", [False, True])
+def test_an_upgrade_that_leaves_a_judge_alone_is_no_change(score, toys, in_cascade):
+    version = "m prompt=taxonomy-v1:0a settings=1"
+    described = {"model": "m", "prompt": "taxonomy-v1:0a", "max_tokens": "8192", "examples": "0"}
+    released = {"model": "m", "max_tokens": 8192}
+    current = {"model": "m", "prompt_version": 1, "examples": 0, "cache_read_price_factor": 1.0}
+    if in_cascade:
+        version, released, current = (
+            f"rules(1) bounds judge({version})",
+            {"judge": released},
+            {"judge": current},
+        )
+
+    def recorded(settings, config):
+        run = score(toys.Words())
+        info = log.DetectorInfo(version, settings=settings)
+        log.write_header(
+            run.path, replace(run.header, detectors={"toy": info}, config={"detectors": {"toy": config}})
+        )
+        return run.path
+
+    old = recorded({}, released)
+    assert compare(old, recorded(described, current)).pairings[0].differences == ()
+    (pairing,) = compare(old, recorded(described | {"max_tokens": "32000"}, current)).pairings
+    assert pairing.differences == ("max_tokens: 8192 -> 32000",)
