@@ -5,7 +5,7 @@ BIN := .venv/bin
 TEST_PINS ?= torch==2.13.0
 ARGS ?=
 
-.PHONY: eval test test-gpu test-llm test-install lint gate baseline results
+.PHONY: eval test test-gpu test-llm test-install test-docs lint gate baseline results
 
 eval: .venv/.base
 	$(BIN)/kernel-redteam eval $(ARGS)
@@ -21,6 +21,10 @@ test-llm: .venv/.dev
 
 test-install: .venv/.dev
 	$(BIN)/pytest -m install $(ARGS)
+
+# `make test` runs the docs' examples on a sample of the corpus; this runs them on all of it.
+test-docs: .venv/.dev
+	DOCS_IN_FULL=1 $(BIN)/pytest -n auto --maxprocesses 4 tests/docs $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -39,11 +43,9 @@ baseline: .venv/.base
 	rm -rf tests/baseline
 	$(BIN)/kernel-redteam eval 'detectors=[rules]' split=dev slim=true out=tests/baseline
 
-results: .venv/.base
-	$(BIN)/kernel-redteam eval split=test views=all out=runs/test >/dev/null
-	$(BIN)/kernel-redteam eval split=dev views=all out=runs/dev >/dev/null
-	$(BIN)/python scripts/results.py runs/test runs/dev
-	$(BIN)/python scripts/screenshot.py runs/test
+# KERNELBENCH is the path of a KernelBench checkout, whose checker has a row.
+results: .venv/.dev
+	$(BIN)/python scripts/results.py --kernelbench "$(KERNELBENCH)" --screenshot docs/report.png
 	$(BIN)/python scripts/corpus_card.py
 
 $(BIN)/pip:
