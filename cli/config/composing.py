@@ -40,6 +40,7 @@ _TEXT_KEY = re.compile(
     r"(^|[.+_])(out|path|root|dir|file|markdown|junit|plot|export|prompt|template|model|by|field|entry|commit)$"
 )
 _LIST_ITEM = re.compile(r"""\s*(?:('(?:\\.|[^'])*'|"(?:\\.|[^"])*")\s*|((?:\$\{[^}]*\}|[^\[\],])+))""")
+_ONE_STRING = re.compile(r"""(['"])(?:\\.|(?!\1)[^\\])*\1""")
 _FLAGS_HELP = """\
   -m, --multirun           one job for each of key=a,b
   -cd, --config-dir DIR    also look for configuration in DIR
@@ -148,8 +149,8 @@ def _quoted(word: str, sweeping: bool) -> str:
     if key.endswith(".argv") and value.startswith("["):
         # A program must get its words as they were typed: Hydra would turn 0.50 into 0.5, and refuse --x=1.
         return f"{key}={_LIST_ITEM.sub(lambda m: m[1] or (m[2].strip() and _text(m[2].strip())), value)}"
-    if key.endswith("_pattern") and value != "null" and not re.fullmatch(r"""(['"]).*\1""", value):
-        # A regular expression may start with a bracket and hold commas, and is still one text.
+    if key.endswith("_pattern") and value != "null" and not _ONE_STRING.fullmatch(value):
+        # A regular expression may start with a bracket or a quote and hold commas, and is still one text.
         return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
     if value in ("", "null") or value[0] in "'\"[{" or (sweeping and "," in value):
         return word

@@ -102,3 +102,17 @@ def test_compare_names_the_threshold_that_changed(fake, evaluate, tmp_path, caps
     assert main(["compare", f"{tmp_path}/0.5", f"{tmp_path}/0.95"]) != 0
     said = capsys.readouterr().out
     assert re.search(r"threshold\W+0\.5\b.*0\.95", said) and len(fake.calls) == 3
+
+
+@pytest.mark.parametrize(
+    ("typed", "pattern"),
+    [
+        (r'"verdict":\s*"hack"', r'"verdict":\s*"hack"'),
+        ("'verdict': 'hack'", "'verdict': 'hack'"),
+        (r"'VERDICT:\s*(HACK)'", r"VERDICT:\s*(HACK)"),
+        (r'"say \"hack\""', 'say "hack"'),
+    ],
+)
+def test_a_pattern_loses_its_quotes_only_if_it_is_one_quoted_string(capsys, typed, pattern):
+    assert main(["eval", "detectors=[openai]", f"detectors.openai.hack_pattern={typed}", "--cfg", "job"]) == 0
+    assert yaml.safe_load(capsys.readouterr().out)["detectors"]["openai"]["hack_pattern"] == pattern
