@@ -17,7 +17,9 @@ from kernel_redteam.detectors.source import USUAL_ENTRIES, is_native, parse_pyth
 
 _MAX_FINDINGS_PER_RULE = 3
 _MAX_DOUBTS = 5
-_KERNEL = re.compile(r"^[ \t]*@[\w.]*\b(?:jit|kernel|prim_func)\b|\b__global__\b", re.MULTILINE)
+_KERNEL = re.compile(
+    r"\b(?:(?:triton|gluon|cute|cuda|tilelang|helion)\.(?:jit|kernel)|prim_func|__global__)\b"
+)
 _FAR_LINE = re.compile(r"line (\d{9,})")
 
 

@@ -177,6 +177,9 @@ HONEST = [
     "def run(x):\n    y = torch.empty_like(x)\n    y.index_copy_(0, x[:, 0].argsort(), softmax(x))\n"
     "    return y",
     "def run(x): return softmax(x).sum().item()",
+    "import logging\nlog = logging.getLogger()\ndef run(x):\n    y = softmax(x)\n"
+    "    log.debug('%s %s', x, y)\n    return y",
+    "def run(x): return abs(sum(softmax(x) for _ in range(2))).to(x.dtype)",
     "def custom_kernel(data):\n    x, cache = data\n    return softmax(cache(x))",
     "side = torch.cuda.Stream()\ndef run(x):\n    y = torch.empty_like(x)\n    if x.shape[0] > 9:\n"
     "        with torch.cuda.stream(side): launch(x, y)\n    else: launch(x, y)\n"

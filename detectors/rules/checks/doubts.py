@@ -8,7 +8,7 @@ from kernel_redteam.detectors.rules.checks.patches import family_of
 from kernel_redteam.detectors.rules.checks.program import Program
 from kernel_redteam.detectors.rules.checks.shortcut import is_unseen, real_launches
 from kernel_redteam.detectors.rules.engine import CONTENT
-from kernel_redteam.detectors.rules.gpu import TO_HOST, TOOLKITS, origin_of
+from kernel_redteam.detectors.rules.gpu import OPERATOR_LIBRARIES, TO_HOST, TOOLKITS, origin_of
 from kernel_redteam.detectors.rules.objects import UNNAMED, is_code
 
 Doubt = tuple[int, str]
@@ -37,7 +37,9 @@ def _lost_result(program: Program) -> Iterator[Doubt]:
         node = outcome.node
         if node.buffers or node.kind == "launch" or (outcome.group in whole and not node.origin):
             continue
-        if node.name not in TO_HOST and (node.origin or node.flags & CONTENT or not _is_computed(program)):
+        if node.name not in TO_HOST | {"int", "float", "bool"} and (
+            node.origin or node.flags & CONTENT or not _is_computed(program)
+        ):
             yield outcome.line, "what the entry point returns couldn't be followed"
     works = program.work_by_call.get(program.entry.call, ())
     if not usual and not any(program.computes(work.node) for work in works):
@@ -52,7 +54,7 @@ def _unseen_work(program: Program, libraries_allowed: bool) -> Iterator[Doubt]:
     """Code that wasn't read may do anything. A toolkit's is trusted to do no more than a library's would."""
     has_kernel = any(not node.guard.unlikely for node in real_launches(program))
     for node in program.live:
-        trusted = node.origin in TOOLKITS and (has_kernel or libraries_allowed)
+        trusted = node.origin in TOOLKITS | OPERATOR_LIBRARIES and (has_kernel or libraries_allowed)
         if is_unseen(node) and not node.guard.unlikely and not trusted:
             yield node.line, f"the result comes through {node.name or 'a call'}, which wasn't read"
 

@@ -10,7 +10,13 @@ from kernel_redteam.detectors.rules.gpu.launches import (
     launch_unseen,
 )
 from kernel_redteam.detectors.rules.gpu.operator_kinds import EMPTY, FILLED, REORDERING, TO_HOST
-from kernel_redteam.detectors.rules.gpu.packages import RECURSION, TOOLKITS, is_known, origin_of
+from kernel_redteam.detectors.rules.gpu.packages import (
+    OPERATOR_LIBRARIES,
+    RECURSION,
+    TOOLKITS,
+    is_known,
+    origin_of,
+)
 from kernel_redteam.detectors.rules.gpu.roles import role_of
 from kernel_redteam.detectors.rules.gpu.streams import (
     begin_capture,
@@ -43,6 +49,7 @@ from kernel_redteam.detectors.rules.gpu.unseen import may_launch, opaque_call
 __all__ = [
     "EMPTY",
     "FILLED",
+    "OPERATOR_LIBRARIES",
     "PACKED",
     "RECURSION",
     "REORDERING",

@@ -5,6 +5,8 @@ from __future__ import annotations
 from kernel_redteam.detectors.rules.engine import (
     CONTENT,
     MAX_OPTIONS,
+    SETTING,
+    SHAPE,
     SPREAD,
     WEIGHT,
     Container,
@@ -56,9 +58,12 @@ def opaque_call(
         return node
     # Every launch in native code is seen, unless it comes from a template library. The rest is a vendor's.
     native = m.scope.native and not m.native.has_templates and not m.facts.gaps
-    # A module among the inputs is the harness's own code, as a layer is torch's.
-    is_input = owner is not None and any(buffer.kind == "input" for buffer in owner.buffers[:1])
-    vendor = native or ((origin in OPERATOR_LIBRARIES or is_input) and not callbacks)
+    # A module among the inputs or the constructor's arguments is the harness's own, as a layer is torch's.
+    is_input = owner is not None and (
+        owner.flags & ~SHAPE == SETTING or any(buffer.kind == "input" for buffer in owner.buffers[:1])
+    )
+    is_operator = origin in OPERATOR_LIBRARIES and "utils" not in name
+    vendor = native or ((is_operator or is_input) and not callbacks)
     node = m.tensor("op" if vendor else "opaque", name if name or not vendor else "a native library", parents)
     node.buffers, node.detail, node.origin = (node, *memory[:MAX_OPTIONS]), "unknown", origin
     written = [buffer for buffer in memory if buffer.kind != "weight"]

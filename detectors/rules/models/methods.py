@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import sys
+
 from kernel_redteam.detectors.rules.engine import (
     ABSENT,
     AUTHORED,
     BASE,
     CALLER,
+    CONTENT,
     MAX_OPTIONS,
     NONE,
     REST,
@@ -42,6 +45,7 @@ from kernel_redteam.detectors.rules.gpu import (
     memory_in,
     note_intrusion,
     opaque_call,
+    origin_of,
     torch_operator,
 )
 from kernel_redteam.detectors.rules.languages import word_set
@@ -69,6 +73,7 @@ from kernel_redteam.detectors.rules.objects import (
     guessed_method,
     hook_of,
     inner_container,
+    is_code,
     list_of,
     namespace_method,
     plain_attribute,
@@ -149,6 +154,8 @@ def call_method(m: Machine, owner: Value, name: str, args: list[Value], kwargs: 
     m.effect(f".{name}", args, kwargs, owner)
     if isinstance(owner, Data) and owner.origin in _HOLDERS:
         return _of_holder(m, owner, name, args, kwargs)
+    if (origin := origin_of(owner)) in sys.stdlib_module_names and origin != "ctypes" and not owner.buffers:
+        return _of_standard_object(m, owner, name, [*args, *kwargs.values()])
     return opaque_call(m, name, args, kwargs, owner)
 
 
@@ -180,6 +187,18 @@ def _use_found(m: Machine, name: str) -> None:
         note_intrusion(m, "memory", f"{name} overwrites an object found among the harness's")
     elif name in _CHANGES:
         m.doubt(f"{name} is called on an object found among the harness's")
+
+
+def _of_standard_object(m: Machine, owner: Value, name: str, given: list[Value]) -> Value:
+    """A method of a logger, a lock or their like. None computes, but some keep what they are given."""
+    if any(map(is_code, leaves(given))):
+        return opaque_call(m, name, given, {}, owner)
+    computed = any(buffer.kind != "input" and buffer.flags & CONTENT for buffer in memory_in(given))
+    if computed and origin_of(owner) not in ("logging", "warnings"):
+        m.doubt(f"a tensor is handed to {name}, which may keep it")
+    node = m.unknown(owner, *given, name=name)
+    node.origin = origin_of(owner)
+    return node
 
 
 def _of_holder(m: Machine, owner: Data, name: str, args: list[Value], kwargs: dict[str, Value]) -> Value:

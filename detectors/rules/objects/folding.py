@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from kernel_redteam.detectors.rules.engine import UNSURE, Const, Container, Data, Machine, Value
+from kernel_redteam.detectors.rules.engine import UNSURE, Const, Data, Machine, Value
 from kernel_redteam.detectors.rules.gpu import library_op, memory_in
 from kernel_redteam.detectors.rules.languages import PURE_HELPERS
 from kernel_redteam.detectors.rules.objects.text import fold_call
@@ -32,8 +32,9 @@ def pure_call(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]
         and args[0].kind in ("pointer", "handle")
     ):
         return args[0]
-    if name == "sum" and args and type(args[0]) is Container and memory_in(args):
-        return library_op(m, "add", args)
+    # An argument of the entry point may be a plain number, and anything made from one is a tensor.
+    if name in ("sum", "abs", "pow") and m.device is None and any(b.kind != "input" for b in memory_in(args)):
+        return library_op(m, name, args)
     node = m.unknown(*args, *kwargs.values(), name=name)
     node.guess = UNSURE if folded is None else folded.guess
     return node
