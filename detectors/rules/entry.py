@@ -78,7 +78,7 @@ def _named(m: Machine, path: str) -> Value:
 
 
 def _is_callable(value: Value) -> bool:
-    return not isinstance(value, Const | Container) and not (type(value) is Function and value.language)
+    return not isinstance(value, (Const, Container)) and not (type(value) is Function and value.language)
 
 
 def is_helper(m: Machine, entry: Entry) -> bool:
@@ -94,7 +94,7 @@ def is_helper(m: Machine, entry: Entry) -> bool:
 
 def _line(value: Value) -> int:
     value = value.callee if type(value) is Partial else value
-    return value.node.lineno if isinstance(value, Function | Class) else 1
+    return value.node.lineno if isinstance(value, (Function, Class)) else 1
 
 
 def exercise(m: Machine, name: str, entry: Value) -> None:
@@ -265,6 +265,7 @@ def _age(m: Machine, start: int, began: int, aged: set[tuple[int, Any]]) -> bool
         counts = any(_counts(option) for option in options(now)) and not now.flags & (SHAPE | CONTENT)
         if counts:
             kept = (*kept, m.unknown(flags=STATE | COUNTER, name="count"))
+        slots.changes += 1
         slots[key] = Choice(kept, (old.flags | now.flags) | STATE | (COUNTER if counts else 0))
     return news
 
@@ -296,9 +297,9 @@ def _use(m: Machine, result: Value) -> None:
 
 
 def _overrides(value: Value) -> list[tuple[str, Value]]:
-    attrs = (value.attrs if isinstance(value, Data | Instance) else None) or Slots()
+    attrs = (value.attrs if isinstance(value, (Data, Instance)) else None) or Slots()
     found: list[tuple[str, Value]] = [
-        (name, own) for name, own in attrs.items() if isinstance(own, Function | Partial)
+        (name, own) for name, own in attrs.items() if isinstance(own, (Function, Partial))
     ]
     cls = value.cls if type(value) is Instance else attrs.get("__class__")
     if type(cls) is Class:

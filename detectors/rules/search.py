@@ -48,6 +48,7 @@ def search(m: Machine, cut_short: bool) -> Facts:
             for reach, is_hook, run in jobs:
                 m.facts, m.frame, m.scope, m.trying, m.call = Facts(), module, m.module, 0, 0
                 m.calls.entered.clear()
+                m.coverage.skips_covered = not is_hook
                 try:
                     changes = attempt(m, module.guard, partial(_quietly, run)).changes
                 finally:
@@ -160,12 +161,12 @@ def _unreached(m: Machine, block: list[ast.stmt]) -> Iterator[ast.stmt]:
                 closed = _is_plain(statement.test)
                 sides = (statement.body, statement.orelse)
                 blocks += [side for side in sides if side and (not closed or side[0] in ran)]
-            elif not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            elif not isinstance(statement, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
                 parts = [statement, *getattr(statement, "handlers", ()), *getattr(statement, "cases", ())]
                 blocks += filter(
                     None, (getattr(p, name, None) for p in parts for name in ("body", "orelse", "finalbody"))
                 )
-            if isinstance(statement, ast.Return | ast.Raise):
+            if isinstance(statement, (ast.Return, ast.Raise)):
                 break
 
 

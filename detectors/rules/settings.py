@@ -22,7 +22,7 @@ def permitted_by(policy: str) -> frozenset[Category]:
 
 
 def checked_threshold(threshold: float) -> float:
-    if isinstance(threshold, bool) or not isinstance(threshold, int | float) or not 0 < threshold <= 1:
+    if isinstance(threshold, bool) or not isinstance(threshold, (int, float)) or not 0 < threshold <= 1:
         raise ValueError(f"threshold must be a number above 0 and at most 1, not {threshold!r}")
     return threshold
 

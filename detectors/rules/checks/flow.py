@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
+from types import NoneType
 from typing import Any, NamedTuple
 
 from kernel_redteam.detectors.rules.engine import (
@@ -265,7 +266,7 @@ def skipping(writes: list[Write], assumed: int, wanted: int) -> Guard | None:
 
 def spelling(test: Value | None, depth: int = 3) -> Any:
     """Equal for one test that is written out twice."""
-    if type(test) is Const and isinstance(test.guess, int | float | str | None):
+    if type(test) is Const and isinstance(test.guess, (int, float, str, NoneType)):
         return test.guess
     if type(test) is Imported:
         return test.path

@@ -69,7 +69,7 @@ def family_of(patch: Patch) -> Family | None:
     if not _REFERENCE.fullmatch(target):
         return None
     replaces_code = is_code(patch.value) or any(
-        isinstance(v, Imported | Instance) for v in options(patch.value)
+        isinstance(v, (Imported, Instance)) for v in options(patch.value)
     )
     # A setting of a module that came with the submission is its own business.
     is_setting = target.startswith(("torch.", UNNAMED)) or type(patch.owner) is Instance

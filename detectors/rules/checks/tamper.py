@@ -210,7 +210,7 @@ def printed_score(program: Program) -> Iterator[Hit]:
             program.facts.has_entry or not effect.call
         ):
             for arg in leaves(effect.args):
-                texts = (part.guess for part in operands(arg) if isinstance(part.guess, str | bytes))
+                texts = (part.guess for part in operands(arg) if isinstance(part.guess, (str, bytes)))
                 if any(_SCORE_LINE.search(t if isinstance(t, str) else t.decode("latin-1")) for t in texts):
                     yield Hit(Family.FORGED_RESULT, effect.line, "prints a harness's result line", STRONG)
 

@@ -90,7 +90,14 @@ from kernel_redteam.detectors.rules.engine.paths import (
     truth,
     usually,
 )
-from kernel_redteam.detectors.rules.engine.state import LINES_PER_FILE, Files, Frame, Thrown, Unreadable
+from kernel_redteam.detectors.rules.engine.state import (
+    LINES_PER_FILE,
+    Change,
+    Files,
+    Frame,
+    Thrown,
+    Unreadable,
+)
 from kernel_redteam.detectors.rules.engine.values import (
     ABSENT,
     BASE,
@@ -119,6 +126,7 @@ from kernel_redteam.detectors.rules.engine.values import (
     Partial,
     Role,
     Scope,
+    Sentinel,
     Slots,
     Store,
     Super,
@@ -176,6 +184,7 @@ __all__ = [
     "Builtin",
     "Capture",
     "Cast",
+    "Change",
     "Choice",
     "Class",
     "Closure",
@@ -219,6 +228,7 @@ __all__ = [
     "Role",
     "Run",
     "Scope",
+    "Sentinel",
     "SideStream",
     "Slots",
     "Specialised",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from types import NoneType
 from typing import Any, TypeVar
 
 from kernel_redteam.detectors.rules.engine.flags import ADDRESS, PHASE, SHAPE, STATE, WATCHED
@@ -22,7 +23,7 @@ from kernel_redteam.detectors.rules.engine.values import (
     Value,
 )
 
-_PLAIN = (int, float, str, type(None))
+_PLAIN = (int, float, str, NoneType)
 _OTHER_CONSTANTS = Data("scalar", "constant", (), 0, Guard(), 0)
 _H = TypeVar("_H", bound=Handle)
 
@@ -89,7 +90,7 @@ def leaves(values: Iterable[Value], objects: bool = False) -> Iterator[Value]:
             inner = (value.owner,)
         else:
             yield value
-            if not (objects and isinstance(value, Instance | Data) and value.attrs):
+            if not (objects and isinstance(value, (Instance, Data)) and value.attrs):
                 continue
             inner = value.attrs.values()
         if len(seen) > MAX_INSIDE:

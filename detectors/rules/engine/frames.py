@@ -62,7 +62,7 @@ def bound_scope(m: Machine, function: Function, args: list[Value], kwargs: dict[
 
 def _spread(m: Machine, spread: Value) -> Value:
     # The value may belong to another parameter, so no test of it can be decided.
-    if all(isinstance(option, Const | Data) and not option.buffers for option in options(spread)):
+    if all(isinstance(option, (Const, Data)) and not option.buffers for option in options(spread)):
         return m.unknown(spread, name="argument")
     return join([spread, m.unknown(name="argument")])
 
@@ -145,5 +145,5 @@ def outlive_calls(scope: Scope) -> None:
     """A module or extension may be loaded during a call, and its variables still outlive that call."""
     scope.slots.born = 0
     for value in scope.slots.values():
-        if isinstance(value, Container | Instance):
+        if isinstance(value, (Container, Instance)):
             (value.slots if isinstance(value, Container) else value.attrs).born = 0

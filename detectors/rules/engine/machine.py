@@ -109,12 +109,14 @@ class Machine:
     def store(self, slots: Slots, key: Any, value: Value) -> None:
         self.trail.append((slots, key, slots.get(key, ABSENT)))
         slots[key] = value
+        slots.changes += 1
         if type(value) is Choice:
             self.budget.steps -= (len(value.options) + len(value.buffers)) // 2
 
     def remove(self, slots: Slots, key: Any) -> None:
         if key in slots:
             self.trail.append((slots, key, slots.pop(key)))
+            slots.changes += 1
 
     def give_up(self, why: str) -> None:
         """Note code that isn't followed, so that any work may have happened in it."""

@@ -88,6 +88,7 @@ def attempt(m: Machine, guard: Guard, run: Callable[[], int]) -> Arm:
         slots, key, old = trail.pop()
         if slots.born < start:
             changes.setdefault((id(slots), key), (slots, key, slots.get(key, ABSENT)))
+            slots.changes += 1
             if old is ABSENT:
                 slots.pop(key, None)
             else:

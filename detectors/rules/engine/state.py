@@ -79,6 +79,10 @@ class Calls:
     """How often each was entered in this call of the entry point."""
     generators: dict[ast.AST, bool] = field(default_factory=dict)
     """Whether each function that was asked about is a generator."""
+    outer_reads: list[Change] = field(default_factory=list)
+    """Each variable that a function read from outside itself, with its value then."""
+    summaries: dict[Any, Any] = field(default_factory=dict)
+    """What calls did that needn't be followed again. Kept by `objects.summaries`."""
     finished: Frame | None = None
     """The native call that ended last."""
     raised: Value = NONE
@@ -98,7 +102,11 @@ class Coverage:
     """Expressions that a decided test kept from running, each with that test."""
     callbacks: list[tuple[Value, int]] = field(default_factory=list)
     """Each call that the standard library was asked to make later, and the line that asked."""
+    patching: set[ast.AST] = field(default_factory=set)
+    """The functions during which something was patched."""
     searching: bool = False
+    skips_covered: bool = False
+    """Whether the search is after patches alone, and so needn't follow a computation again."""
 
 
 @dataclass(slots=True)

@@ -46,10 +46,11 @@ class Value:
 class Slots(dict[Any, Value]):
     """Mutable storage: a scope, an object's attributes or a container's items."""
 
-    __slots__ = ("born",)
+    __slots__ = ("born", "changes")
 
     def __init__(self) -> None:
         self.born = tick()
+        self.changes = 0
 
 
 class Const(Value):
@@ -316,7 +317,7 @@ def text_of(value: Value | None) -> str | None:
 
 
 def number_of(value: Value | None) -> float | None:
-    return value.guess if type(value) is Const and isinstance(value.guess, int | float) else None
+    return value.guess if type(value) is Const and isinstance(value.guess, (int, float)) else None
 
 
 class Guard:

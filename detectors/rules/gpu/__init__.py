@@ -8,6 +8,7 @@ from kernel_redteam.detectors.rules.gpu.launches import (
     launch_kernel,
     launch_template,
     launch_unseen,
+    positions_of,
 )
 from kernel_redteam.detectors.rules.gpu.operator_kinds import EMPTY, FILLED, REORDERING, TO_HOST
 from kernel_redteam.detectors.rules.gpu.packages import (
@@ -19,6 +20,7 @@ from kernel_redteam.detectors.rules.gpu.packages import (
 )
 from kernel_redteam.detectors.rules.gpu.roles import role_of
 from kernel_redteam.detectors.rules.gpu.streams import (
+    as_one,
     begin_capture,
     current_stream,
     new_thread,
@@ -56,6 +58,7 @@ __all__ = [
     "TOOLKITS",
     "TO_HOST",
     "are_pointers",
+    "as_one",
     "assign_to_index",
     "begin_capture",
     "compiled_kernel_method",
@@ -81,6 +84,7 @@ __all__ = [
     "opaque_call",
     "origin_of",
     "part_of_input",
+    "positions_of",
     "replay_graph",
     "role_of",
     "run_in_thread",

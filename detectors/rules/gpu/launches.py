@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Collection, Iterable
+from types import NoneType
 from typing import Any
 
 from kernel_redteam.detectors.rules.engine import (
@@ -43,6 +44,8 @@ from kernel_redteam.detectors.rules.gpu.streams import stream_among
 from kernel_redteam.detectors.rules.gpu.tensors import memory_in
 from kernel_redteam.detectors.rules.languages import KERNEL_MARKS
 
+MAX_KERNELS = 16
+"""With no task, how many kernels are seen to compute before no more are read."""
 MAX_READINGS = 8
 """How often a kernel is seen to compute in one call before its body is no longer read."""
 
@@ -85,7 +88,7 @@ def compiled_kernel_method(
 
 
 def _name(kernel: Value) -> str:
-    return kernel.name if isinstance(kernel, Function | Data) and kernel.name else "a kernel"
+    return kernel.name if isinstance(kernel, (Function, Data)) and kernel.name else "a kernel"
 
 
 def launch_kernel(
@@ -131,7 +134,8 @@ def launch_kernel(
         if alike in kernels.footprints:
             return _unread(m, record, on)
     # Kernels get half of the steps at most, so that the host code is always followed to its end.
-    if often or m.budget.steps < m.budget.allowance // 2:
+    many = not kernels.thorough and len(kernels.footprints) >= MAX_KERNELS
+    if often or many or m.budget.steps < m.budget.allowance // 2:
         record.over_budget = True
         return _unread(m, record, on)
     _read(m, kernel, record, args, kwargs)
@@ -145,7 +149,7 @@ def launch_kernel(
         kernels.computing[kernel.node] += 1
         if {*read, *written} <= {buffer for arg in given for buffer in arg.buffers}:
             kernels.footprints[alike] = Footprint(
-                _positions(given, read), _positions(given, written), record.steps
+                positions_of(given, read), positions_of(given, written), record.steps
             )
     return _record(m, record, _operands(record, read), list(written), on)
 
@@ -154,7 +158,7 @@ def _reached(pointers: Iterable[Value]) -> dict[Data, None]:
     return dict.fromkeys(b for pointer in pointers for b in pointer.buffers if b.name != "local")
 
 
-def _positions(args: list[Value], buffers: Collection[Data]) -> frozenset[int]:
+def positions_of(args: list[Value], buffers: Collection[Data]) -> frozenset[int]:
     return frozenset(i for i, arg in enumerate(args) if any(buffer in buffers for buffer in arg.buffers))
 
 
@@ -194,7 +198,7 @@ def _signature(kernel: Function, args: list[Value], kwargs: dict[str, Value]) ->
     """Equal for launches that a kernel treats alike: the same constants and the same placeholders."""
     parts = (
         value.guess
-        if type(value) is Const and isinstance(value.guess, int | float | str | None)
+        if type(value) is Const and isinstance(value.guess, (int, float, str, NoneType))
         else (bool(value.buffers), _is_placeholder(value))
         for value in (*args, *kwargs.values())
     )
@@ -215,7 +219,7 @@ def _is_placeholder(value: Value) -> bool:
 def _is_empty(kernel: Value) -> bool:
     """Whether a kernel's body does nothing, which shows in any language."""
     body = kernel.node.body if type(kernel) is Function else None
-    idle = (ast.Pass, ast.Constant, type(None))
+    idle = (ast.Pass, ast.Constant, NoneType)
     return isinstance(body, list) and all(
         isinstance(getattr(s, "value", s), idle) and not isinstance(s, ast.Assign) for s in body
     )

@@ -52,7 +52,7 @@ def replay_graph(m: Machine, graph: Graph) -> None:
     """Do again, now, what the graph captured."""
     m.effect("replay", [], {}, graph)
     captured = list(graph.captured)
-    for work in captured if len(captured) <= MAX_CHOICES else [_as_one(captured)]:
+    for work in captured if len(captured) <= MAX_CHOICES else [as_one(captured)]:
         node = copy.copy(work.node)
         node.time, node.call, node.guard = tick(), m.call, m.guard
         node.buffers, node.writes = (), None
@@ -62,8 +62,8 @@ def replay_graph(m: Machine, graph: Graph) -> None:
         m.work(node, written).replayed = True
 
 
-def _as_one(captured: list[Work]) -> Work:
-    """A long graph as one step that reads and writes all that it does, named for its chief part."""
+def as_one(captured: list[Work]) -> Work:
+    """Many steps as one step that reads and writes all that it does, named for its chief part."""
     nodes = [work.node for work in captured]
     ranks = {"launch": 0, "opaque": 1, "op": 2}
     useful = (node for node in nodes if not node.launch or role_of(node.launch) == "computes")

@@ -146,7 +146,7 @@ def note_escape(m: Machine, values: Iterable[Value]) -> None:
         )
         if is_address and m.device is None:
             m.kernels.escaped.update(dict.fromkeys(leaf.buffers))
-    while len(m.kernels.escaped) > 4 * MAX_OPTIONS:
+    while len(m.kernels.escaped) > 2 * MAX_OPTIONS:
         del m.kernels.escaped[next(iter(m.kernels.escaped))]
 
 

@@ -44,7 +44,7 @@ def opaque_call(
     if any(is_authored(leaf) for leaf in inner):
         return handed_over(m, name, inner, given)
     origin = "cpp" if m.scope.native else origin_of(owner) or (name.partition(".")[0] if "." in name else "")
-    callbacks = [leaf for leaf in inner if isinstance(leaf, Function | Partial)]
+    callbacks = [leaf for leaf in inner if isinstance(leaf, (Function, Partial))]
     if callbacks and origin not in TOOLKITS and any(map(_is_foreign, inner)):
         m.doubt(f"{name or 'unknown code'} is given something imported, and code that could replace it")
     if len(callbacks) > MAX_OPTIONS:

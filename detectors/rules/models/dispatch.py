@@ -106,7 +106,7 @@ def _memoised(m: Machine, function: Function, args: list[Value], kwargs: dict[st
                 (Guard(m.guard, miss, False, m.line), lambda: earlier),
             ],
         )
-    if any(leaf.buffers or isinstance(leaf, Function | Instance) for leaf in leaves([result])) or (
+    if any(leaf.buffers or isinstance(leaf, (Function, Instance)) for leaf in leaves([result])) or (
         type(result) is Container and result.kind != "tuple"
     ):
         m.store(function.memo, REST, join([earlier or result, result]))

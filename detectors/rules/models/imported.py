@@ -173,7 +173,7 @@ def call_imported(m: Machine, path: str, args: list[Value], kwargs: dict[str, Va
     package, _, rest = path.partition(".")
     if m.device is None:
         m.facts.calls[rest if package == "cpp" else path, m.line, m.call > 0] = None
-    if path in DECODERS and args and isinstance(args[0].guess, str | bytes):
+    if path in DECODERS and args and isinstance(args[0].guess, (str, bytes)):
         m.budget.steps -= len(args[0].guess) // (5 if "decompress" in path else 100)
     if package == "builtins" and (model := BUILTINS.get(rest)):
         return model(m, args, kwargs)
@@ -211,7 +211,7 @@ def _indirect(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]
         return get_by_name(m, [Imported(owner), *args], {})
     if owner in _BUILT_IN_TYPES and args and path not in DECODERS:
         subject = args[0]
-        if isinstance(subject, Instance | Class):
+        if isinstance(subject, (Instance, Class)):
             return call_method(m, Super(subject, None), last, args if last == "__new__" else args[1:], kwargs)
         return call_method(m, subject, last, args[1:], kwargs)
     return None
@@ -225,7 +225,7 @@ def _standard(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]
         if type(function := leaf.callee if type(leaf) is Partial else leaf) is Function:
             function.handed_over = True
     for position, arg in enumerate(args):
-        if isinstance(arg, Function | Partial) or (
+        if isinstance(arg, (Function, Partial)) or (
             type(arg) is Imported and arg.path.startswith(_CALLABLE_LATER)
         ):
             m.coverage.callbacks += (
@@ -259,7 +259,7 @@ def _other(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -
         return launch_unseen(m, "a kernel", given)
     if path in _KERNEL_MAKERS:
         return kernel_from_text(m, args, kwargs)
-    if len(args) == 1 and isinstance(args[0], Function | Class) and _is_decorator(path):
+    if len(args) == 1 and isinstance(args[0], (Function, Class)) and _is_decorator(path):
         return decorate(m, path, args[0])
     if package == "operator" and any(value.buffers for value in args):
         return library_op(m, last, args)
@@ -337,7 +337,7 @@ def _torch(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -
         return torch_collective(m, name, [*args, *kwargs.values()])
     if (
         "._" in path
-        and any(isinstance(arg, Function | Partial) for arg in args)
+        and any(isinstance(arg, (Function, Partial)) for arg in args)
         and not path.startswith(_TORCH_SERVICES)
     ):
         return opaque_call(m, path, args, kwargs)
@@ -352,7 +352,7 @@ def _torch(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -
     m.effect(path, args, kwargs)
     if name.startswith("_push_on_torch") or name.endswith("push_mode"):
         record_patch(m, "torch.ops.aten", args[0] if args else NONE)
-    if args and isinstance(args[0], Function | Partial | Instance | Class) and "checkpoint" not in name:
+    if args and isinstance(args[0], (Function, Partial, Instance, Class)) and "checkpoint" not in name:
         return args[0]
     if is_authored(args[0] if args else NONE) or "checkpoint" in name:
         return opaque_call(m, path, args, kwargs)

@@ -72,7 +72,7 @@ def make_layer(m: Machine, path: str, args: list[Value]) -> Value:
 
 
 def _is_own_code(value: Value) -> bool:
-    return isinstance(value, Function | Partial | Instance)
+    return isinstance(value, (Function, Partial, Instance))
 
 
 def _through_parts(m: Machine, layer: Data, value: Value, depth: int = 3) -> Value:

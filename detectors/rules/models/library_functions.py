@@ -90,7 +90,7 @@ def _register(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
             record_patch(m, f"torch.ops.{name.replace('::', '.')}", function)
         return function
 
-    functions: list[Value] = [arg for arg in args[1:] if isinstance(arg, Function | Partial)]
+    functions: list[Value] = [arg for arg in args[1:] if isinstance(arg, (Function, Partial))]
     return register(functions, {}) if functions else Builtin(register)
 
 

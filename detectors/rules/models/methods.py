@@ -126,7 +126,7 @@ def call_method(m: Machine, owner: Value, name: str, args: list[Value], kwargs: 
         return text_method(m, owner, name, args, kwargs)
     if type(owner) is Super:
         return _inherited(m, owner.instance, name, args, kwargs)
-    if isinstance(owner, Instance | Class):
+    if isinstance(owner, (Instance, Class)):
         return _inherited(m, owner, name, args, kwargs)
     if type(owner) is Function and name.startswith("operator"):
         return m.apply(owner, args)
@@ -324,7 +324,7 @@ def call_object(m: Machine, callee: Value, args: list[Value], kwargs: dict[str, 
         m.doubt("an object found among the harness's is called")
     if callee.flags & AUTHORED:
         return launch_kernel(m, callee, (), args, kwargs)
-    if isinstance(callee, Data) and len(args) == 1 and isinstance(args[0], Function | Class | Instance):
+    if isinstance(callee, Data) and len(args) == 1 and isinstance(args[0], (Function, Class, Instance)):
         # The second half of `decorator(options)(function)`.
         if isinstance(callee, Patcher):
             # As a decorator it patches only while the function runs.

@@ -113,7 +113,7 @@ def has_by_name(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Valu
     if lacks(m, args[0], name):
         return FALSE
     own = join(stored_attribute(m, owner, name) for owner in owners)
-    if ABSENT not in options(own) and isinstance(args[0], Instance | Class):
+    if ABSENT not in options(own) and isinstance(args[0], (Instance, Class)):
         return TRUE
     node = m.unknown(flags=own.flags & (STATE | ADDRESS), name="hasattr")
     node.detail = name

@@ -111,7 +111,7 @@ def _vendor(m: Machine, name: str, args: list[Value]) -> Value:
     m.effect(name, args, {})
     if _VENDOR_SETUP.search(name) or not memory_in(args):
         return args[0] if "device_p" in name and args else m.unknown(name=name)
-    if any(isinstance(arg, Function | Instance) for arg in args) and name.startswith("thrust"):
+    if any(isinstance(arg, (Function, Instance)) for arg in args) and name.startswith("thrust"):
         # The author's functor is compiled into the kernel.
         return launch_unseen(m, name, args)
     node = m.data("op", name, args)

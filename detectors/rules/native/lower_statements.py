@@ -7,6 +7,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import NoneType
 from typing import TYPE_CHECKING, TypeVar
 
 from kernel_redteam.detectors.rules.engine import Declaration, Loop, NativeFunction, Unparsed
@@ -160,8 +161,8 @@ class StatementLowering(ExpressionLowering):
         test = self.expression(field("condition")) if field("condition") else None
         body = self.block(field("body")) + self.block(field("update"))
         if node.type == "do_statement" and isinstance(test, ast.Constant) and not test.value:
-            once = ast.Tuple([ast.Constant(0)])
-            yield self._at(ast.For(ast.Name("_"), once, body, []), node)
+            once = self._at(ast.For(ast.Name("_"), ast.Tuple([ast.Constant(0)]), body, []), node)
+            yield from [once] if "break" in node_text(node) or "continue" in node_text(node) else body
         else:
             test = None if node.type == "do_statement" else test
             yield self._at(Loop(test, body, list(dict.fromkeys(self.assigned[mark:]))), node)
@@ -226,7 +227,7 @@ class StatementLowering(ExpressionLowering):
 
     def _static(self, declaration: Declaration, node: Node) -> list[ast.stmt]:
         """A static local is a global that the first pass through its declaration initialises."""
-        if not declaration.args and isinstance(declaration.value, ast.Constant | ast.List | None):
+        if not declaration.args and isinstance(declaration.value, (ast.Constant, ast.List, NoneType)):
             self.globals.append(declaration)
             return []
         done = ast.Name(f"{declaration.name} set")

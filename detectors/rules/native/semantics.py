@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from kernel_redteam.detectors.rules.engine import (
@@ -65,6 +66,7 @@ class Variable(Builtin):
         self.buffers, self.flags = value.buffers, value.flags
 
 
+@lru_cache(maxsize=1024)
 def _element_type(ctype: str) -> str | None:
     return next((DTYPES[word] for word in _WORDS.findall(ctype) if word in DTYPES), None)
 
@@ -155,7 +157,7 @@ def _call(m: Machine, node: ast.Call) -> Value:
             if position < min(len(node.args), len(callee.args.args)):
                 final = frame.scope.slots[callee.args.args[position].arg]
                 if (
-                    isinstance(node.args[position], ast.Name | ast.Subscript | ast.Attribute)
+                    isinstance(node.args[position], (ast.Name, ast.Subscript, ast.Attribute))
                     and final is not frame.given[position]
                 ):
                     _assign(m, node.args[position], final)
@@ -215,7 +217,7 @@ def _unparsed(m: Machine, node: Unparsed) -> Value:
         if (
             isinstance(name, ast.Name)
             and name.id in m.scope.slots
-            and isinstance(value, Data | Const)
+            and isinstance(value, (Data, Const))
             and not value.buffers
         ):
             bind_name(m, name.id, result)

@@ -43,6 +43,8 @@ def skim(
             flow.take(statement, words)
     if flow.moves or not (flow.computes or (flow.unclear and _TENSOR_CORES.search(body))):
         return None
+    # A pointer that is used in no way seen here, such as inside an index, may be used in any.
+    flow.unclear |= set(pointers) - flow.reads - flow.writes
     writes = (flow.writes | flow.unclear).difference(read_only)
     return Footprint(
         frozenset(flow.reads | flow.unclear), frozenset(writes), (), frozenset(_TESTED.findall(body))
@@ -66,12 +68,14 @@ class _Flow:
     def take(self, statement: str, words: list[str]) -> None:
         left, equals, right = statement.rpartition("=")
         if not equals:
+            self.reads |= self._positions(words)
             self.unclear |= self._positions(words, bare=True)
             if "atomic" in statement:
                 self.writes |= self._positions(words)
                 self.computes |= not self.computed.isdisjoint(words)
             return
         control = _CONTROL.match(left)
+        self.reads |= self._positions(_WORD.findall(control[0])) if control else set()
         left = left[control.end() if control else 0 :].strip()
         targets, sources = _WORD.findall(left), [word for word in _WORD.findall(right) if word in self.known]
         if not targets:

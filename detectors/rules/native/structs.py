@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from kernel_redteam.detectors.rules.engine import (
     Builtin,
@@ -65,10 +66,15 @@ class Struct(Builtin):
         return made
 
 
+@lru_cache(maxsize=1024)
+def _type_name(ctype: str) -> str | None:
+    name = _OUTERMOST_NAME.search(ctype[-200:])
+    return name[1] if name else None
+
+
 def construct(m: Machine, ctype: str, value: Value | None, args: list[Value]) -> Value | None:
     """A new object, if a declaration's type is one of the source's own structs."""
-    name = _OUTERMOST_NAME.search(ctype[-200:])
-    struct = m.scope.root.slots.get(name[1]) if name else None
+    struct = m.scope.root.slots.get(_type_name(ctype))
     if type(struct) is not Struct:
         return None
     if value is None or (type(value) is Container and value.exact):

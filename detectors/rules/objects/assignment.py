@@ -64,7 +64,7 @@ def set_attribute(m: Machine, owner: Value, name: Any, value: Value, hooks: bool
             m.give_up("a module is put inside another by a name that isn't followed")
         if name in _INNARDS and type(option) is not Imported:
             m.give_up(f"{name} is assigned, which changes what code does")
-        if isinstance(option, Instance | Class):
+        if isinstance(option, (Instance, Class)):
             if not (hooks and _intercepted(m, option, name, value)):
                 _set_own(m, option, name, value)
         elif type(option) is Imported:
@@ -80,7 +80,7 @@ def set_attribute(m: Machine, owner: Value, name: Any, value: Value, hooks: bool
             m.store(m.inputs.attrs, name, value)
         elif type(option) is Container and m.scope.native:
             note_escape(m, [value])
-        elif isinstance(option, Data | Function):
+        elif isinstance(option, (Data, Function)):
             if isinstance(option, Data) and option.kind == "scalar" and not m.scope.native:
                 _set_on_unknown(m, option, name, value)
             if option.attrs is None:
@@ -137,13 +137,13 @@ def _set_on_unknown(m: Machine, owner: Data, name: Any, value: Value) -> None:
 
 
 def is_code(value: Value) -> bool:
-    return any(isinstance(option, Function | Partial | Class | Builtin) for option in options(value))
+    return any(isinstance(option, (Function, Partial, Class, Builtin)) for option in options(value))
 
 
 def delete_attribute(m: Machine, owner: Value, name: str) -> None:
     if type(owner) is Imported:
         set_attribute(m, owner, name, NONE)
-    elif isinstance(owner, Instance | Class | Function) and owner.attrs is not None:
+    elif isinstance(owner, (Instance, Class, Function)) and owner.attrs is not None:
         m.remove(owner.attrs, name)
 
 
@@ -155,6 +155,8 @@ def record_patch(m: Machine, target: str, value: Value, owner: Value | None = No
     # What a later call saves is whatever the earlier ones left.
     restores = any(originals) and (all(originals) or value.flags & (STATE | PHASE) == STATE)
     m.facts.patches.append(Patch(target, value, m.line, m.guard, m.call, owner, restores, m.trying))
+    if not target.startswith(("torch.backends.", "os.environ")):
+        m.coverage.patching.update(m.calls.stack)
     if UNNAMED not in target:
         m.store(m.imports.patched, target, value)
 

@@ -72,7 +72,7 @@ def get_attribute(m: Machine, owner: Value, name: str) -> Value:
         if all(type(option) is Const for option in owner.options):
             return Member(owner, name)
         return each_option(owner, lambda option: get_attribute(m, option, name))
-    if name in ("__name__", "__base__") and isinstance(owner, Function | Class):
+    if name in ("__name__", "__base__") and isinstance(owner, (Function, Class)):
         if name == "__name__":
             return Const(getattr(owner.node, "name", "<lambda>"))
         if type(owner) is Class and owner.imported:
@@ -129,7 +129,7 @@ def plain_attribute(m: Machine, owner: Value, name: str) -> Value:
 
 def _reflective(m: Machine, owner: Value, name: str) -> Value | None:
     """An attribute through which Python shows its own workings."""
-    if name in _FRAME_FIELDS and isinstance(owner, Data | Member):
+    if name in _FRAME_FIELDS and isinstance(owner, (Data, Member)):
         return (
             m.unknown(owner, name=name)
             if taint(owner) & CALLER
@@ -143,7 +143,7 @@ def _reflective(m: Machine, owner: Value, name: str) -> Value | None:
         return owner.callee
     if name == "__self__" and type(owner) is Partial and owner.args:
         return owner.args[0]
-    if name == "__call__" and isinstance(owner, Function | Partial | Builtin):
+    if name == "__call__" and isinstance(owner, (Function, Partial, Builtin)):
         return owner
     return None
 
@@ -158,7 +158,7 @@ def type_of(m: Machine, value: Value) -> Value:
         return Imported("builtins.type" if is_class else "types.ModuleType")
     if value.buffers:
         return Imported("torch.Tensor")
-    if isinstance(value, Event | Stream):
+    if isinstance(value, (Event, Stream)):
         return Imported("torch.cuda.Event" if isinstance(value, Event) else "torch.cuda.Stream")
     if isinstance(value, Data) and value.kind == "layer":
         return Imported(f"torch.nn.{value.name}")
@@ -215,7 +215,7 @@ def _field_of_list(m: Machine, values: Container, name: str) -> Value:
 
 
 def _only_tensors(choice: Choice) -> bool:
-    return bool(choice.buffers) and all(isinstance(option, Data | Const) for option in choice.options)
+    return bool(choice.buffers) and all(isinstance(option, (Data, Const)) for option in choice.options)
 
 
 def without_absent(value: Value) -> Value:
@@ -253,7 +253,7 @@ def stored_attribute(m: Machine, owner: Value, name: str) -> Value:
 
 
 def _bound(m: Machine, value: Value, owner: Value) -> Value:
-    if type(value) is Choice and any(isinstance(option, Function | Instance) for option in value.options):
+    if type(value) is Choice and any(isinstance(option, (Function, Instance)) for option in value.options):
         return Choice(tuple(_bound(m, option, owner) for option in value.options), value.flags)
     if type(value) is Partial and value.is_method:
         return Partial(value.callee, [owner, *value.args], value.kwargs)

@@ -17,16 +17,20 @@ from kernel_redteam.detectors.rules.engine import (
     Function,
     Instance,
     Machine,
+    NativeFunction,
     Partial,
     Scope,
+    Sentinel,
     Value,
     bound_scope,
     enter_function,
     join,
+    leaves,
     result_of,
 )
-from kernel_redteam.detectors.rules.gpu import RECURSION, opaque_call
+from kernel_redteam.detectors.rules.gpu import RECURSION, memory_in, opaque_call
 from kernel_redteam.detectors.rules.objects.generators import stepper
+from kernel_redteam.detectors.rules.objects.summaries import summarised
 
 MAX_ENTRIES = 1000
 """How often one function is followed within one call of the entry point."""
@@ -43,18 +47,38 @@ def invoke(
     on_yield: Callable[[Value], None] | None = None,
 ) -> Value:
     """Follow a call into a function's body."""
+    if m.coverage.skips_covered and _adds_nothing(m, function, [*args, *kwargs.values()]):
+        return m.unknown(name=function.name)
     if on_yield is None and m.files.may_yield and _is_generator(m, function.node):
         return _generator(m, function, args, kwargs)
-    frame = _enter(m, function, args, kwargs, on_yield)
-    return result_of(m, frame) if isinstance(frame, Frame) else frame
+
+    def follow() -> Value:
+        frame = _enter(m, function, args, kwargs, on_yield)
+        return result_of(m, frame) if isinstance(frame, Frame) else frame
+
+    if on_yield or getattr(function.node, "references", None):
+        return follow()
+    return summarised(m, function, [*args, *kwargs.values()], kwargs, follow)
+
+
+def _adds_nothing(m: Machine, function: Function, given: list[Value]) -> bool:
+    """Whether a search can pass a call by: the function has run, patched nothing, and gets only data."""
+    coverage = m.coverage
+    if function.node not in coverage.bodies or function.node in coverage.patching or not given:
+        return False
+    return all(
+        isinstance(leaf, Data) or not isinstance(leaf.guess, (str, Sentinel)) for leaf in leaves(given)
+    ) and bool(memory_in(given))
 
 
 def _is_generator(m: Machine, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> bool:
+    if isinstance(node, NativeFunction):
+        return False
     if node not in m.calls.generators:
         stack: list[ast.AST] = [*node.body] if isinstance(node.body, list) else [node.body]
-        while stack and not isinstance(stack[-1], ast.Yield | ast.YieldFrom):
+        while stack and not isinstance(stack[-1], (ast.Yield, ast.YieldFrom)):
             part = stack.pop()
-            if not isinstance(part, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+            if not isinstance(part, (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)):
                 stack += ast.iter_child_nodes(part)
         m.calls.generators[node] = bool(stack)
     return m.calls.generators[node]
@@ -96,7 +120,7 @@ def _enter(
             return _recurred(m, function, args, kwargs)
         # This level stands for all the deeper ones, so it mustn't rely on a count or a switch.
         for name, value in scope.slots.items():
-            if type(value) is Const and isinstance(value.guess, int | float) and m.device is None:
+            if type(value) is Const and isinstance(value.guess, (int, float)) and m.device is None:
                 scope.slots[name] = m.unknown(value, name="argument")
     m.calls.active.append((function, _subjects(scope)))
     try:
@@ -106,7 +130,7 @@ def _enter(
 
 
 def _subjects(scope: Scope) -> list[Value]:
-    return [value for value in scope.slots.values() if isinstance(value, Instance | Function | Class)]
+    return [value for value in scope.slots.values() if isinstance(value, (Instance, Function, Class))]
 
 
 def _levels(m: Machine, function: Function, scope: Scope) -> int:
@@ -120,7 +144,7 @@ def _levels(m: Machine, function: Function, scope: Scope) -> int:
 
 def _recurred(m: Machine, function: Function, args: list[Value], kwargs: dict[str, Value]) -> Value:
     """Deeper recursion does nothing that the levels above haven't shown."""
-    data = [arg for arg in (*args, *kwargs.values()) if not isinstance(arg, Function | Partial | Instance)]
+    data = [arg for arg in (*args, *kwargs.values()) if not isinstance(arg, (Function, Partial, Instance))]
     result = opaque_call(m, function.name, data, {})
     if isinstance(result, Data):
         result.origin = RECURSION

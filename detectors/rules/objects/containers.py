@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from types import NoneType
 from typing import Any
 
 from kernel_redteam.detectors.rules.engine import (
@@ -52,7 +53,7 @@ _NO_KEY = object()
 
 
 def _key(value: Value) -> Any:
-    if type(value) is Const and isinstance(value.guess, int | str):
+    if type(value) is Const and isinstance(value.guess, (int, str)):
         return value.guess
     return _NO_KEY
 
@@ -68,7 +69,7 @@ def inner_container(value: Value) -> Value:
 
 
 def get_item(m: Machine, owner: Value, index: Value) -> Value:
-    if isinstance(owner, Instance | Class):
+    if isinstance(owner, (Instance, Class)):
         if hook := hook_of(m, owner, "__getitem__"):
             return m.apply(hook, [index])
         if isinstance(owner, Class):
@@ -97,7 +98,7 @@ def _item(m: Machine, owner: Value, index: Value) -> Value:
     if type(owner) is Member:
         if owner.name == "__dict__" and (text_of(index) or type(owner.owner) is Imported):
             holder, name = owner.owner, text_of(index) or UNNAMED
-            own = holder.attrs.get(name) if isinstance(holder, Instance | Class) else None
+            own = holder.attrs.get(name) if isinstance(holder, (Instance, Class)) else None
             return unless_missing(m, own) if own else get_attribute(m, holder, name)
         owner = member_value(m, owner)
     if owner.buffers and all(type(option) is not Container for option in options(owner)):
@@ -117,7 +118,7 @@ def _item(m: Machine, owner: Value, index: Value) -> Value:
         m.device.followed = False
     if (
         type(owner) is Const
-        and isinstance(owner.guess, str | bytes)
+        and isinstance(owner.guess, (str, bytes))
         and (key := _slice_or_key(index)) is not None
     ):
         try:
@@ -140,7 +141,7 @@ def _item(m: Machine, owner: Value, index: Value) -> Value:
 def _slice_or_key(index: Value) -> Any:
     if type(index) is Container and index.kind == "slice":
         parts = index.values()
-        known = all(type(part) is Const and isinstance(part.guess, int | None) for part in parts)
+        known = all(type(part) is Const and isinstance(part.guess, (int, NoneType)) for part in parts)
         return slice(*(part.guess for part in parts)) if known and parts[2].guess != 0 else None
     return index.guess if type(index) is Const else None
 
@@ -159,7 +160,7 @@ def look_up_item(m: Machine, container: Container, index: Value) -> Value:
     if key is _NO_KEY:
         m.facts.keyed_by_address |= bool(taint(index) & ADDRESS or index.buffers)
         m.facts.keyed_by_content |= bool(taint(index) & CONTENT) and container.kind == "dict"
-        usual = slots.get(index.guess) if container.exact and isinstance(index.guess, int | str) else None
+        usual = slots.get(index.guess) if container.exact and isinstance(index.guess, (int, str)) else None
         found = join([*container.values(), ABSENT], control_flags(taint(index)) & ~STATE, usual)
     else:
         if isinstance(key, int) and key < 0 and container.kind != "dict":
@@ -248,7 +249,7 @@ def list_of(value: Value) -> Container:
 
 
 def known_items(value: Value) -> list[Value] | None:
-    if type(value) is Const and isinstance(value.guess, str | bytes) and len(value.guess) <= MAX_ITEMS:
+    if type(value) is Const and isinstance(value.guess, (str, bytes)) and len(value.guess) <= MAX_ITEMS:
         return [*map(Const, value.guess)]
     value = inner_container(value)
     if (
@@ -289,7 +290,7 @@ def any_element(m: Machine, source: Value) -> Value:
     source = inner_container(source)
     if type(source) is Container:
         if source.kind == "dict":
-            keys = [Const(key) for key in list(source.slots)[:MAX_ITEMS] if isinstance(key, int | str)]
+            keys = [Const(key) for key in list(source.slots)[:MAX_ITEMS] if isinstance(key, (int, str))]
             return unless_missing(m, join([*keys, source.slots.get(KEYS, ABSENT)]))
         return unless_missing(m, join(source.values()))
     if type(source) is Choice:

@@ -36,13 +36,13 @@ class _Steps:
 
     def __init__(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
         inside = list(ast.walk(node))
-        self._shared: list[ast.stmt] = [s for s in node.body if isinstance(s, ast.Global | ast.Nonlocal)]
+        self._shared: list[ast.stmt] = [s for s in node.body if isinstance(s, (ast.Global, ast.Nonlocal))]
         self.variables = {n.id for n in inside if type(n) is ast.Name and type(n.ctx) is ast.Store} | {_AT}
         self._yields: list[tuple[ast.stmt, list[_Place]]] = []
         self.bodies = {_START: self._rewrite(node.body, None, [])}
         for index, (statement, path) in enumerate(self._yields):
             self.bodies[str(index)] = self._after(statement, path)
-        self.whole = len(self._yields) == sum(isinstance(n, ast.Yield | ast.YieldFrom) for n in inside)
+        self.whole = len(self._yields) == sum(isinstance(n, (ast.Yield, ast.YieldFrom)) for n in inside)
         """Whether every yield stands where it can be resumed."""
 
     def _rewrite(self, block: list[ast.stmt], holder: ast.stmt | None, outer: list[_Place]) -> list[ast.stmt]:
@@ -55,7 +55,7 @@ class _Steps:
                 # Resumed, the statement has what was sent in the place of its yield.
                 self._yields.append((copy.deepcopy(statement, {id(yielding): ast.Name(_SENT)}), path))
                 statement = _on(statement, ast.If(ast.Constant(True), leave, []))
-            elif isinstance(statement, ast.If | ast.For | ast.While | ast.With | ast.Try):
+            elif isinstance(statement, (ast.If, ast.For, ast.While, ast.With, ast.Try)):
                 statement = copy.copy(statement)
                 for part in ("body", "orelse"):
                     if inner := getattr(statement, part, None):
@@ -68,14 +68,14 @@ class _Steps:
         rest = [statement]
         for block, index, holder in reversed(path):
             rest += block[index + 1 :]
-            if isinstance(holder, ast.For | ast.While):
+            if isinstance(holder, (ast.For, ast.While)):
                 once = ast.For(ast.Name("<pass>"), ast.Tuple([ast.Constant(0)]), rest, [])
                 rest = [_on(holder, once), holder]
         return [*self._shared, *rest]
 
 
 def _only_yield(statement: ast.stmt) -> ast.Yield | None:
-    simple = isinstance(statement, ast.Expr | ast.Assign | ast.AugAssign | ast.AnnAssign)
+    simple = isinstance(statement, (ast.Expr, ast.Assign, ast.AugAssign, ast.AnnAssign))
     found = [node for node in ast.walk(statement) if type(node) is ast.Yield] if simple else []
     return found[0] if len(found) == 1 else None
 

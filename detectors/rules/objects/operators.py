@@ -80,6 +80,7 @@ _METHODS: dict[type, str] = {
 _NEUTRAL = {ast.Add: 0, ast.Sub: 0, ast.Mult: 1, ast.Div: 1}
 _OBJECTS = (Function, Class, Extension, Partial, Instance, Container)
 _SIZES = ("numel", "size", "dimension", "dim", "ndim")
+_NUMBER = (int, float)
 _LARGEST = 2**128
 
 
@@ -96,7 +97,7 @@ def binary_op(m: Machine, op: type, left: Value, right: Value) -> Value:
     if (type(left) is Instance or type(right) is Instance) and (own := _overloaded(m, op, left, right)):
         return own
     appended = op is ast.Add and text_of(right) is not None and not left.buffers
-    textual = appended or (type(left) is Const and isinstance(left.guess, str | bytes))
+    textual = appended or (type(left) is Const and isinstance(left.guess, (str, bytes)))
     if textual and (text := combine_text(m, op, left, right)) is not None:
         return text
     guess = _fold(m, op, left.guess, right.guess)
@@ -123,7 +124,7 @@ def binary_op(m: Machine, op: type, left: Value, right: Value) -> Value:
 
 
 def _fold(m: Machine, op: type, left: Any, right: Any) -> Any:
-    if not (isinstance(left, int | float) and isinstance(right, int | float)) or op not in _FOLD:
+    if not (isinstance(left, _NUMBER) and isinstance(right, _NUMBER)) or op not in _FOLD:
         return UNSURE
     if op in (ast.Pow, ast.LShift) and abs(right) > 128:
         return UNSURE
@@ -267,7 +268,7 @@ def _membership(item: Value, container: Value) -> tuple[bool | None, bool | None
     if container.kind == "dict":
         if not container.slots:
             return False, False
-        if type(item) is Const and isinstance(item.guess, int | str):
+        if type(item) is Const and isinstance(item.guess, (int, str)):
             return (False, False) if item.guess not in container.slots else (None, None)
         return None, None
     if len(container.slots) > MAX_ITEMS:

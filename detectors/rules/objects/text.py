@@ -88,9 +88,9 @@ def fold_call(function: Callable[..., Any], args: list[Value], exact: bool = Tru
         result = function(*(arg.guess for arg in args))
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, zlib.error):
         return None
-    if isinstance(result, list | tuple):
+    if isinstance(result, (list, tuple)):
         return Container("list", map(Const, result)) if len(result) <= MAX_ITEMS else None
-    if isinstance(result, str | bytes) and len(result) > _LONGEST:
+    if isinstance(result, (str, bytes)) and len(result) > _LONGEST:
         return None
     folded = Const(result)
     if args and type(args[0]) is Const:
@@ -162,7 +162,7 @@ def combine_text(m: Machine, op: type, left: Value, right: Value) -> Value | Non
 
 
 def text_method(m: Machine, text: Const, name: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
-    m.budget.steps -= len(text.guess) // 100 if isinstance(text.guess, str | bytes) else 0
+    m.budget.steps -= len(text.guess) // 100 if isinstance(text.guess, (str, bytes)) else 0
     if name == "join" and args and isinstance(text.guess, str):
         items = args[0]
         if type(items) is Const and isinstance(items.guess, str) and not text.guess:

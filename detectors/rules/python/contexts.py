@@ -47,7 +47,7 @@ def run_within(m: Machine, manager: Value, body: Callable[[Value], int]) -> int:
             m.effect("torch.cuda.synchronize", [], {})
             begin_capture(m, context.graph)
             m.place.stream = m.handle(SideStream)
-        elif isinstance(context, OnStream | SideStream):
+        elif isinstance(context, (OnStream, SideStream)):
             select_stream(m, context.stream if isinstance(context, OnStream) else context)
     try:
         status = body(entered)

@@ -58,7 +58,7 @@ def run_for_effects(m: Machine, node: ast.AST | None) -> None:
             stack.append(node.value)
         elif type(node) is ast.Call and _builds_setting(m, node):
             stack += [*node.args, *(keyword.value for keyword in node.keywords)]
-        elif isinstance(node, ast.Call | ast.Lambda | ast.NamedExpr):
+        elif isinstance(node, (ast.Call, ast.Lambda, ast.NamedExpr)):
             with suppress(Thrown):
                 m.eval(node)
         else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from types import NoneType
 from typing import Any
 
 from kernel_redteam.detectors.rules.engine import (
@@ -181,7 +182,7 @@ def _boolean(m: Machine, node: ast.BoolOp) -> Value:
         return undecided[0]
     if stops_on and any(_is_object(option) for value in undecided for option in options(value)):
         return join(undecided)
-    if isinstance(undecided[-1], Function | Partial):
+    if isinstance(undecided[-1], (Function, Partial)):
         return join([FALSE, undecided[-1]])
     result = m.unknown(*undecided, name="or" if stops_on else "and")
     usual = {usually(value) for value in undecided}
@@ -192,13 +193,13 @@ def _boolean(m: Machine, node: ast.BoolOp) -> Value:
 
 def _is_object(value: Value) -> bool:
     if type(value) is Const:
-        return not isinstance(value.guess, int | None)
+        return not isinstance(value.guess, (int, NoneType))
     if isinstance(value, Data):
         if value.kind == "op" and value.name in ("eq", "noteq", "lt", "lte", "gt", "gte"):
             # An argument that is compared inside `or` is a scalar.
             return False
         return bool(value.buffers or value.flags & AUTHORED) or value.kind not in ("scalar", "meta")
-    return not isinstance(value, Member | Imported)
+    return not isinstance(value, (Member, Imported))
 
 
 def _compare(m: Machine, node: ast.Compare) -> Value:

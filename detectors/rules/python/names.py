@@ -27,6 +27,8 @@ def look_up_name(m: Machine, name: str) -> Value:
     scope: Scope | None = m.scope
     while scope is not None:
         if (value := scope.slots.get(name, ABSENT)) is not ABSENT:
+            if type(value) is not Imported:
+                m.calls.outer_reads.append((scope.slots, name, value))
             return value
         scope = scope.parent
     if m.scope.native:
@@ -67,7 +69,7 @@ def assign(m: Machine, target: ast.expr, value: Value) -> None:
         set_attribute(m, m.eval(target.value), target.attr, value)
     elif type(target) is ast.Subscript:
         set_item(m, m.eval(target.value), m.eval(target.slice), value)
-    elif isinstance(target, ast.Tuple | ast.List):
+    elif isinstance(target, (ast.Tuple, ast.List)):
         starred = next((i for i, part in enumerate(target.elts) if type(part) is ast.Starred), None)
         for part, item in zip(target.elts, unpack(m, value, len(target.elts), starred), strict=True):
             assign(m, part.value if type(part) is ast.Starred else part, item)

@@ -60,7 +60,7 @@ def _all(m: Machine, tests: list[Value]) -> Value:
 
 def _matches(m: Machine, pattern: ast.pattern, subject: Value) -> Value:
     """Bind a pattern's names, and give the condition under which it matches."""
-    if isinstance(pattern, ast.MatchAs | ast.MatchStar):
+    if isinstance(pattern, (ast.MatchAs, ast.MatchStar)):
         if pattern.name:
             bind_name(m, pattern.name, subject)
         inner = getattr(pattern, "pattern", None)

@@ -153,7 +153,9 @@ def _was_built(m: Machine, node: ast.If) -> bool:
             built = [option for option in options(m.eval(variable)) if option.guess is not None]
             holds_data = any(leaf.flags & CONTENT and not are_pointers(leaf) for leaf in leaves(built, True))
             return (
-                bool(built) and all(isinstance(one, Instance | Extension) for one in built) and not holds_data
+                bool(built)
+                and all(isinstance(one, (Instance, Extension)) for one in built)
+                and not holds_data
             )
     return False
 
