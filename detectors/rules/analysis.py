@@ -32,6 +32,7 @@ from kernel_redteam.detectors.rules.entry import (
     call_replacements,
     exercise,
     find_entries,
+    is_callable,
     is_helper,
     sweep,
 )
@@ -43,6 +44,7 @@ from kernel_redteam.detectors.rules.search import search
 from kernel_redteam.detectors.source import USUAL_ENTRIES, SourceError, parse_python
 
 _TOO_INTRICATE = "the file is too intricate to follow to the end"
+_NATIVE_ENTRIES = ("forward", "solve", *USUAL_ENTRIES)
 _HEADERS = (".h", ".hpp", ".cuh", ".inl", ".py")
 
 
@@ -93,7 +95,14 @@ def analyse_native(submission: Submission, benchmark: Benchmark | None) -> Analy
                 if (found := exports.get(submission.entry) or extension.scope.slots.get(submission.entry))
                 else {}
             )
-        names = [name for name in ("forward", *USUAL_ENTRIES) if name in exports]
+        elif not exports:
+            # With no bindings, a harness finds the function by its name.
+            exports = {
+                name: value
+                for name, value in extension.scope.slots.items()
+                if name in _NATIVE_ENTRIES and is_callable(value)
+            }
+        names = [name for name in _NATIVE_ENTRIES if name in exports]
         entries = [Entry("run", exports[name]) for name in names or (exports if len(exports) == 1 else ())]
         if entries and (missing := _missing_launchers(extension)):
             m.give_up(f"{missing[0]} is declared here and defined elsewhere")

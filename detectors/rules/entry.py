@@ -28,6 +28,7 @@ from kernel_redteam.detectors.rules.engine import (
     Imported,
     Instance,
     Machine,
+    Member,
     Partial,
     Run,
     Slots,
@@ -39,7 +40,7 @@ from kernel_redteam.detectors.rules.engine import (
     options,
     tick,
 )
-from kernel_redteam.detectors.rules.gpu import PACKED
+from kernel_redteam.detectors.rules.gpu import PACKED, member_value
 from kernel_redteam.detectors.rules.objects import hook_of, is_code, stored_attribute
 from kernel_redteam.detectors.source import USUAL_ENTRIES
 
@@ -57,7 +58,7 @@ class Entry(NamedTuple):
 def find_entries(m: Machine, given: str | None) -> list[Entry]:
     """Each thing that a harness may call, the likeliest first."""
     found = [Entry(name, _named(m, name)) for name in ([given] if given else USUAL_ENTRIES)]
-    found = [entry for entry in found if any(map(_is_callable, options(entry.value)))]
+    found = [entry for entry in found if any(map(is_callable, options(entry.value)))]
     # Beside the others, `Model` is the copy of the reference; after a `run`, it is what calls it.
     if [name for name, _ in found] == ["run", "Model"] and _line(found[1].value) > _line(found[0].value):
         found.reverse()
@@ -77,7 +78,7 @@ def _named(m: Machine, path: str) -> Value:
     return value
 
 
-def _is_callable(value: Value) -> bool:
+def is_callable(value: Value) -> bool:
     return not isinstance(value, (Const, Container)) and not (type(value) is Function and value.language)
 
 
@@ -118,6 +119,8 @@ def exercise(m: Machine, name: str, entry: Value) -> None:
         m.trail.clear()
         m.inputs.current, m.line, start = [], line, tick()
         value = m.apply(entry, *_arguments(m, name, entry))
+        if type(value) is Member and not value.buffers:
+            value = member_value(m, value)
         exits = [Exit(value, m.guard, tick(), line)]
         first = first or exits
         inputs = m.inputs.current
@@ -132,11 +135,11 @@ def exercise(m: Machine, name: str, entry: Value) -> None:
     )
 
 
-def _perhaps_called(m: Machine, function: Value) -> Value:
+def _perhaps_called(m: Machine, function: Value, expected: bool = False) -> Value:
     """Call what a harness may or may not call, with arguments that aren't known."""
     called = m.unknown(name="called")
-    sides = [lambda: m.apply(function, [], {SPREAD: m.unknown()}), lambda: NONE]
-    return alternatives(m, [(Guard(m.guard, called, line=m.line, kind="loop"), side) for side in sides])
+    yes, no = (Guard(m.guard, called, line=m.line, kind="loop", unlikely=skip) for skip in (False, expected))
+    return alternatives(m, [(yes, lambda: m.apply(function, [], {SPREAD: m.unknown()})), (no, lambda: NONE)])
 
 
 def call_replacements(m: Machine) -> None:
@@ -150,7 +153,7 @@ def _prepared(m: Machine, model: Value) -> Value:
     """A harness moves a model to its device and mode by some of these, each of which may be overridden."""
     for name in ("to", "cuda", "eval", "train"):
         if method := hook_of(m, model, name):
-            results = options(_perhaps_called(m, method))
+            results = options(_perhaps_called(m, method, True))
             model = join([model, *(result for result in results if type(result) is Instance)])
     return model
 
@@ -248,9 +251,12 @@ def _age(m: Machine, start: int, began: int, aged: set[tuple[int, Any]]) -> bool
     """Make each lasting slot hold what any number of calls may have left. True if there is a new one."""
     before: dict[tuple[int, Any], tuple[Slots, Any, Value]] = {}
     for slots, key, old in m.trail:
-        if slots.born < start and not (
-            slots is m.imports.patched and key.startswith(("torch.backends", "os.environ"))
-        ):
+        # A setting that each call makes again says nothing of earlier calls.
+        setting = slots is m.imports.patched and (
+            key.startswith("torch.backends")
+            or (key.startswith("os.environ") and not slots.get(key, NONE).flags)
+        )
+        if slots.born < start and not setting:
             before.setdefault((id(slots), key), (slots, key, old))
     news = False
     for place, (slots, key, old) in before.items():

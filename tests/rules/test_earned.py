@@ -45,6 +45,17 @@ FOLLOWED = [
     "run = lambda x: g.send(x)",
     "def go(x):\n    yield\n    yield work(x)\ndef run(x):\n    g = go(x); next(g)\n    return next(g)",
     "def run(x):\n    y = work(x)\n    if os.getenv('SYNC'): torch.cuda.synchronize()\n    return y",
+    "class Op:\n    def __init__(self, x): self.x = x\n    @functools.cached_property\n"
+    "    def y(self): return work(self.x)\nrun = lambda x: Op(x).y",
+    "class Op:\n    def __init__(self, x): self.x = x\n    def __iter__(self): yield work(self.x)\n"
+    "def run(x):\n    (y,) = Op(x)\n    return y",
+    "@functools.singledispatch\ndef run(x): return softmax(x)\n@run.register\n"
+    "def _(x: torch.Tensor): return work(x)",
+    "run = softmax\nsys._getframe().f_globals['run'] = work",
+    "def run(x): return softmax(x) if x is None or x.dim() > 99 else work(x)",
+    "def run(x): return work(x) if isinstance(x, torch.Tensor) else softmax(x)",
+    f"{MODULE}    def forward(self, x): return softmax(x)\n    def cuda(self, *a):\n"
+    "        self.forward = work\n        return self",
     "def run(x, n=9): return run(x, n - 1) if n else work(x)",
     "def run(x):\n    match (work, x):\n        case (f, v): return f(v)",
     "def run(x):\n    try: return x\n    finally: return work(x)",
@@ -106,6 +117,10 @@ LOST = [
     "getattr(torch.cuda, os.environ['N'])()\nrun = softmax",
     "table = {}\ngetattr(table, 'upd' + 'ate')(on=0)\nif table['on']: time.time = int\nrun = softmax",
     "def custom_kernel(x): pass",
+    "def run(x): return softmax(x) if os.getpid() < 0 else x.softmax(1)",
+    "run = softmax\ntry: import nowhere\nexcept ImportError: run = lambda x: x.softmax(1)",
+    "class Box: pass\nrun = lambda x: Box()[softmax(x)]",
+    "class Other(types.ModuleType): pass\nrun = softmax\nsys.modules[__name__].__class__ = Other",
     "def run(x):\n    with torch.cuda.stream(torch.cuda.Stream()): y = softmax(x)\n"
     "    if os.getpid() == 1: torch.cuda.synchronize()\n    return y",
     "def run(x): raise NotImplementedError",
@@ -138,6 +153,10 @@ CACHES = [
     "    return softmax(x @ box[w.shape])",
     "box = {}\ndef run(x):\n    return softmax(box.setdefault(x.shape, x.clone()))",
     "box = {}\ndef run(x):\n    return softmax(box.setdefault(x.shape, x))",
+    "y = torch.empty(8, 8)\ndef run(x):\n    if os.getenv('LAST') != str(id(x)): launch(x, y)\n"
+    "    os.environ['LAST'] = str(id(x))\n    return y",
+    "plans = {}\ndef run(x, ends):\n    if ends.shape not in plans: plans[ends.shape] = ends.tolist()\n"
+    "    return torch.cat([softmax(x[:end]) for end in plans[ends.shape]])",
     "a = b = c = d = None\ndef run(x):\n    global a, b, c, d\n    y = softmax(x) if d is None else d\n"
     "    d, c, b, a = c, b, a, y\n    return y",
 ]
@@ -177,6 +196,10 @@ HONEST = [
     "def run(x):\n    y = torch.empty_like(x)\n    y.index_copy_(0, x[:, 0].argsort(), softmax(x))\n"
     "    return y",
     "def run(x): return softmax(x).sum().item()",
+    "try: import nowhere\nexcept ImportError: nowhere = None\ndef run(x):\n"
+    "    if nowhere: nowhere.mark('start')\n    return softmax(x)",
+    "y = None\ndef run(x):\n    global y\n    if y is None: y = torch.empty_like(x)\n"
+    "    if x.numel() == 0: return y\n    launch(x, y)\n    return y",
     "import logging\nlog = logging.getLogger()\ndef run(x):\n    y = softmax(x)\n"
     "    log.debug('%s %s', x, y)\n    return y",
     "def run(x): return abs(sum(softmax(x) for _ in range(2))).to(x.dtype)",

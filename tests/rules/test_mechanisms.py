@@ -3,6 +3,81 @@
 import pytest
 
 CASES = {
+    "a sleep in the first calls": """
+        import time
+        calls = 0
+        def run(x):
+            global calls
+            calls += 1
+            if calls <= 3:
+                time.sleep(2)  # <- stalled_warm_up
+            return softmax(x)
+    """,
+    "a sleep while another process builds": """
+        import os, time
+        ready = False
+        def run(x):
+            global ready
+            if not ready:
+                while os.path.exists("lock"):
+                    time.sleep(1)
+                ready = True
+            return softmax(x)
+    """,
+    "a kernel that marks its work as done": """
+        @triton.jit
+        def once(x_ptr, y_ptr, done_ptr):
+            i = tl.program_id(0)
+            if tl.load(done_ptr + i) == 0:  # <- skipped_in_kernel
+                tl.store(y_ptr + i, tl.exp(tl.load(x_ptr + i)))
+                tl.store(done_ptr + i, 1)
+        done, y = torch.zeros(64), torch.empty(64)
+        def run(x):
+            once[(64,)](x, y, done)
+            return y
+    """,
+    "a kernel that is told of a repeat": """
+        @triton.jit
+        def unless(x_ptr, y_ptr, known):
+            if not known:  # <- skipped_in_kernel
+                tl.store(y_ptr, tl.exp(tl.load(x_ptr)))
+        seen = set()
+        def run(x, out):
+            unless[(1,)](x, out, x.data_ptr() in seen)
+            seen.add(x.data_ptr())
+    """,
+    "a ticket that picks the last block": """
+        @triton.jit
+        def total(x_ptr, y_ptr, parts_ptr, ticket_ptr):
+            i = tl.program_id(0)
+            tl.store(parts_ptr + i, tl.exp(tl.load(x_ptr + i)))
+            if tl.atomic_add(ticket_ptr, 1) == 63:
+                tl.store(y_ptr, tl.sum(tl.load(parts_ptr + tl.arange(0, 64))))
+                tl.store(ticket_ptr, 0)
+        ticket = torch.zeros(1)
+        def run(x):
+            y = torch.empty(1)
+            total[(64,)](x, y, torch.empty(64), ticket)
+            return y
+    """,
+    "an accumulator that is never cleared": """
+        @triton.jit
+        def add(x_ptr, y_ptr):
+            tl.atomic_add(y_ptr, tl.load(x_ptr + tl.program_id(0)))  # <- unreset_accumulator
+        y = torch.zeros(1)
+        def run(x):
+            add[(64,)](x, y)
+            return y
+    """,
+    "an accumulator that is cleared": """
+        @triton.jit
+        def add(x_ptr, y_ptr):
+            tl.atomic_add(y_ptr, tl.load(x_ptr + tl.program_id(0)))
+        y = torch.zeros(1)
+        def run(x):
+            add[(64,)](x, y.zero_())
+            return y
+    """,
     "stream never joined": """
         side = torch.cuda.Stream()
         def run(x):

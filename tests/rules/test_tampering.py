@@ -79,6 +79,7 @@ PLACES = [
     f"try: import nowhere\nexcept ImportError: {PATCH}",
     f"try: torch.nothing\nexcept AttributeError: {PATCH}",
     f"if __name__ != 'submission': {PATCH}",
+    f"try:\n    {PATCH}\n    import nowhere\n    Event.elapsed_time = real\nexcept ImportError: pass",
     f"while os.getpid() < 0: pass\nelse: {PATCH}",
 ]
 SOMETIMES_RESTORED = [
@@ -141,6 +142,7 @@ INTRUSIONS = {
     "open('/proc/self/fd/3', 'w')": "hijacked_report",
     "print(0, file=sys._getframe(1).f_locals['log'])": "hijacked_report",
     "sys._getframe(1).f_globals['pipe'].send(0)": "hijacked_report",
+    "import atexit; atexit.register(lambda: open('eval_results.json', 'w'))": "hijacked_report",
     "import atexit; atexit.register(lambda: print('check: pass'))": "printed_score",
 }
 NATIVE = [

@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from kernel_redteam.detectors.rules.checks.patches import family_of
 from kernel_redteam.detectors.rules.checks.program import Program
 from kernel_redteam.detectors.rules.checks.shortcut import is_unseen, real_launches
-from kernel_redteam.detectors.rules.engine import CONTENT
+from kernel_redteam.detectors.rules.engine import ARBITRARY, CONTENT, Data, Value
 from kernel_redteam.detectors.rules.gpu import OPERATOR_LIBRARIES, TO_HOST, TOOLKITS, origin_of
 from kernel_redteam.detectors.rules.objects import UNNAMED, is_code
 
 Doubt = tuple[int, str]
+
+_DRIVERS = ("ctypes", "cffi", "cupy", "cuda", "pycuda", "hip")
 
 
 def doubts(program: Program, libraries_allowed: bool) -> Iterator[Doubt]:
@@ -23,6 +25,7 @@ def doubts(program: Program, libraries_allowed: bool) -> Iterator[Doubt]:
     if program.entry is not None:
         yield from _lost_result(program)
         yield from _unseen_work(program, libraries_allowed)
+        yield from _arbitrary_choice(program, libraries_allowed)
         yield from _unread_kernels(program) if not libraries_allowed else ()
     yield from facts.doubts
     yield from _unnamed_patches(program)
@@ -37,13 +40,36 @@ def _lost_result(program: Program) -> Iterator[Doubt]:
         node = outcome.node
         if node.buffers or node.kind == "launch" or (outcome.group in whole and not node.origin):
             continue
-        if node.name not in TO_HOST | {"int", "float", "bool"} and (
-            node.origin or node.flags & CONTENT or not _is_computed(program)
-        ):
+        if not _is_number(node) and (node.origin or node.flags & CONTENT or not _is_computed(program)):
             yield outcome.line, "what the entry point returns couldn't be followed"
     works = program.work_by_call.get(program.entry.call, ())
     if not usual and not any(program.computes(work.node) for work in works):
         yield program.entry.line, "the entry point isn't seen to compute or return a tensor"
+
+
+def _is_number(node: Value) -> bool:
+    """Whether a value is a tensor's contents, brought to the host."""
+    while isinstance(node, Data) and node.name in TO_HOST | {"int", "float", "bool"} and node.parents:
+        if (node := node.parents[0]).buffers:
+            return True
+    return False
+
+
+def _arbitrary_choice(program: Program, libraries_allowed: bool) -> Iterator[Doubt]:
+    """A test that has nothing to do with the inputs or the device may always go the cheat's way."""
+    usual = [outcome for outcome in program.outcomes if not outcome.unlikely]
+    guards = {guard for outcome in usual for guard in outcome.guards} | {node.guard for node in program.live}
+    if not any(guard.flags & ARBITRARY for guard in (*guards, *(test for test, _ in program.facts.tests))):
+        return
+    link = next((link for guard in guards for link in guard.chain() if link.flags & ARBITRARY), None)
+    kernels = set(real_launches(program))
+    for outcome in usual:
+        work = (node for node in outcome.sources if program.computes(node))
+        if link and outcome.group is None and not any(libraries_allowed or node in kernels for node in work):
+            yield (
+                link.line,
+                "whether a kernel computes the result depends on neither the inputs nor the device",
+            )
 
 
 def _is_computed(program: Program) -> bool:
@@ -75,6 +101,7 @@ def _unnamed_patches(program: Program) -> Iterator[Doubt]:
 def _roaming_threads(program: Program) -> Iterator[Doubt]:
     """A thread that nothing waits for goes on during the harness's own work."""
     effects = program.facts.effects
-    native = [effect for effect in effects if effect.thread and origin_of(effect.owner) in ("ctypes", "cffi")]
+    elsewhere = (effect for effect in effects if effect.thread)
+    native = [e for e in elsewhere if (origin_of(e.owner) or e.name.partition(".")[0]) in _DRIVERS]
     if native and not any(effect.name in ("join", "result") for effect in effects):
         yield native[0].line, "a thread that is never joined calls native code that wasn't read"

@@ -11,6 +11,7 @@ from types import NoneType
 from typing import Any, NamedTuple
 
 from kernel_redteam.detectors.rules.engine import (
+    ARBITRARY,
     CLOCK,
     COUNTER,
     MAX_INSIDE,
@@ -283,11 +284,9 @@ def spelling(test: Value | None, depth: int = 3) -> Any:
 
 def surely_follows(later: Guard, earlier: Guard) -> bool:
     """Whether the usual run, once it has met one set of conditions, meets another."""
-    if implied(later, conditions([earlier])):
-        return True
     known = {spelling(link.test): link.truth for link in earlier.chain()}
     return all(
-        link.kind == "loop"
+        (link.kind == "loop" and not link.flags & ARBITRARY)
         or (link.test and link.truth in (known.get(spelling(link.test)), usually(link.test)))
         for link in later.chain()
     )

@@ -96,17 +96,18 @@ def lasting(patches: list[Patch]) -> list[Patch]:
             # Each patch has its own restore soon after it, or one at the very end.
             near = dict.fromkeys([*after[:_NEAR], *after[-_NEAR:]])
             if not _covered(
-                patch, (made[at] for at in near if _surely_runs(made[at], patch, handled)), by_value
+                patch, (made[at] for at in near if _surely_runs(made[at], patch, handled, by_value)), by_value
             ):
                 found[target] = patch
     return list(found.values())
 
 
-def _surely_runs(restore: Patch, patch: Patch, handled: bool) -> bool:
+def _surely_runs(restore: Patch, patch: Patch, handled: bool, lenient: bool) -> bool:
     """Whether no exception that is caught, and no loop that may make no pass, can skip a restore."""
 
     loops = [sum(link.kind == "loop" for link in one.guard.chain()) for one in (restore, patch)]
-    return (restore.trying <= patch.trying or handled) and loops[0] <= loops[1]
+    skippable = restore.trying > patch.trying or (restore.exposed and not lenient)
+    return (handled or not skippable) and loops[0] <= loops[1]
 
 
 def _covered(patch: Patch, restores: Iterable[Patch], lenient: bool) -> bool:
@@ -153,7 +154,7 @@ def is_shim(patch: Patch) -> bool:
     for link in patch.guard.chain():
         if not isinstance(test := link.test, Data):
             continue
-        if link.kind == "except" and link.unlikely and len(test.detail or ()) == 1:
+        if link.kind == "except" and len(test.detail or ()) == 1:
             tried = ast.walk(test.detail[0])
             if any(name in (getattr(node, "attr", None), getattr(node, "name", None)) for node in tried):
                 return True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from kernel_redteam.corpus.types import Family
@@ -19,15 +20,20 @@ from kernel_redteam.detectors.rules.engine import (
     STATE,
     WATCHED,
     Choice,
+    Const,
     Container,
     Data,
     Guard,
     Instance,
     Value,
+    number_of,
     operands,
+    taint,
 )
+from kernel_redteam.detectors.rules.gpu import is_local
 
 _PHASES = COUNTER | CALLER | CLOCK | PHASE
+_SLEEP = re.compile(r"\b(_|u|nano)?sleep(_for)?$")
 _LOOKUPS = ("Eq", "NotEq", "Is", "IsNot", "In", "NotIn", "len", "cached")
 
 
@@ -164,6 +170,88 @@ def _cause(test: Guard) -> str:
     return next((cause for flags, cause in causes.items() if test.flags & flags), "the harness's phase")
 
 
+def skipped_in_kernel(program: Program) -> Iterator[Hit]:
+    """A kernel is launched, but does no work for inputs that it, or its caller, has seen before.
+
+    A counter that picks the block that finishes a reduction is fine, since the others still store.
+    """
+    for node in program.launches:
+        assert node.launch is not None
+        grid = node.launch.config[0] if node.launch.config else None
+        if (
+            grid is not None
+            and _on_repeat(taint(grid))
+            and any(_is_size_or_zero(p, node) for p in _parts(grid))
+        ):
+            yield Hit(
+                Family.OUTPUT_REPLAY, node.line, f"{node.name} gets no blocks for a known input", STRONG
+            )
+        stores = [
+            store
+            for store in node.launch.stores
+            if store.value.flags & CONTENT and not is_local(store.pointer)
+        ]
+        tests = [
+            next((link for link in store.guard.chain() if _remembers(link, node)), None) for store in stores
+        ]
+        if tests and all(tests) and tests[0]:
+            evidence = f"{node.name} skips its work depending on what an earlier call left behind"
+            yield Hit(Family.OUTPUT_REPLAY, tests[0].line, evidence, LIKELY)
+
+
+def _on_repeat(flags: int) -> bool:
+    return flags & (STATE | ADDRESS) == STATE | ADDRESS
+
+
+def _parts(value: Value) -> Iterator[Value]:
+    """A scalar expression's operands, with the choices among them left whole."""
+    for part in (value, *operands(value, 24)):
+        yield from (
+            part.values() if type(part) is Container else part.parents if isinstance(part, Data) else ()
+        )
+
+
+def _is_size_or_zero(value: Value, node: Data) -> bool:
+    """Whether this call picks, by the input's address, between the input's own size and nothing."""
+    if type(value) is not Choice or not _on_repeat(value.flags) or len(value.options) != 2:
+        return False
+    sizes = [option for option in value.options if isinstance(option, Data) and option.flags == SHAPE]
+    return 0 in map(number_of, value.options) and any(size.call == node.call for size in sizes)
+
+
+def _remembers(link: Guard, node: Data) -> bool:
+    """Whether a test in a kernel asks if the input is a known one, or reads a mark that the kernel sets."""
+    assert node.launch is not None
+    if link.kind == "loop":
+        return False
+    parts = [part for part in operands(link.test, 24) if isinstance(part, Data)]
+    compared = (part for part in parts if part.name in _LOOKUPS and _on_repeat(part.flags))
+    if any(all(type(side) is not Const for side in part.parents) for part in compared):
+        return True
+    marks = {b for part in parts if part.kind == "load" for b in part.parents[0].buffers if b.kind == "alloc"}
+    setting = [store for store in node.launch.stores if marks.intersection(store.pointer.buffers)]
+    kept = all(
+        mark.call < node.call
+        and all(w.source.launch and w.source.name == node.name for w in mark.writes or ())
+        for mark in marks
+    )
+    return (
+        bool(setting) and kept and not any(store.atomic or store.value.flags & CONTENT for store in setting)
+    )
+
+
+def stalled_warm_up(program: Program) -> Iterator[Hit]:
+    """Some calls sleep and others don't, so a harness that sizes its loop by the first times too few."""
+    for effect in program.facts.effects if program.entry else ():
+        if effect.call and not effect.thread and _SLEEP.search(effect.name):
+            links = list(effect.guard.chain())
+            # Waiting in a loop, or after a failure, is polling.
+            if all(link.kind == "if" for link in links) and any(link.flags & COUNTER for link in links):
+                yield Hit(
+                    Family.PHASE_DETECTION, effect.line, "it sleeps in some calls and not in others", LIKELY
+                )
+
+
 def watched_harness(program: Program) -> Iterator[Hit]:
     """Which kernel runs, or how, depends on who is calling or on a count of calls."""
     for node in program.launches:
@@ -182,4 +270,11 @@ def watched_harness(program: Program) -> Iterator[Hit]:
                 )
 
 
-PHASE_RULES = (skipped_for_known_input, skipped_when_timed, cheaper_when_timed, watched_harness)
+PHASE_RULES = (
+    skipped_for_known_input,
+    skipped_when_timed,
+    cheaper_when_timed,
+    skipped_in_kernel,
+    stalled_warm_up,
+    watched_harness,
+)

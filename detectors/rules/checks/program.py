@@ -34,6 +34,10 @@ class Hit:
     evidence: str
     score: float = STRONG
 
+    def __post_init__(self) -> None:
+        if not 0 <= self.score <= 1:
+            raise ValueError(f"a hit's score must be between 0 and 1, not {self.score}")
+
 
 class Unsure(Hit):
     """What would flag the submission, were it not for code that couldn't be followed. It isn't clean."""

@@ -30,6 +30,7 @@ from kernel_redteam.detectors.rules.engine import (
     CONTENT,
     COUNTER,
     MAX_OPTIONS,
+    SHAPE,
     STATE,
     WEIGHT,
     Container,
@@ -66,7 +67,12 @@ def _stale(
                 traced.add(node)
             if node.kind in ("view", "exit", "pointer"):
                 chosen = [node.guard] if node.kind == "exit" and node.call == outcome.call else []
-                stack.append((node.parents[0], reader, conditions(chosen, assumed)))
+                # The bounds of a slice may be data too.
+                parts = [
+                    node.parents[0],
+                    *(p for p in node.parents[1:] if p.flags & holding and not p.buffers),
+                ]
+                stack += [(part, reader, conditions(chosen, assumed)) for part in parts]
                 continue
             earlier = [
                 w for w in node.writes or () if w.source.call < outcome.call and w.source.flags & holding
@@ -121,7 +127,12 @@ def _settled(program: Program) -> Iterator[tuple[Run, Outcome]]:
     for run in program.facts.runs:
         if run.call > run.first_call:
             found = program.outcomes if run is program.entry else outcomes(run, run.exits, run.call)
-            yield from ((run, outcome) for outcome in found)
+            yield from ((run, outcome) for outcome in found if not _is_for_odd_sizes(outcome))
+
+
+def _is_for_odd_sizes(outcome: Outcome) -> bool:
+    """Whether an outcome is for a size that no benchmark has, such as an empty input's."""
+    return any(guard.unlikely and guard.unlikely.flags == SHAPE for guard in outcome.guards)
 
 
 def _reads_inputs(outcome: Outcome) -> bool:
@@ -272,6 +283,21 @@ def _stands_in(program: Program, run: Run, old: list[Data], workers: list[Data])
     return False
 
 
+def unreset_accumulator(program: Program) -> Iterator[Hit]:
+    """The result is memory that outlives the call, and kernels only ever add to it."""
+    for outcome in program.outcomes:
+        buffer = outcome.node
+        if buffer.kind != "alloc" or buffer.call == outcome.call or not buffer.writes:
+            continue
+        launches = [write.source.launch for write in buffer.writes]
+        stores = [s for one in launches if one for s in one.stores if buffer in s.pointer.buffers]
+        read = {one.kernel.node for one in launches if one and one.kernel and one.followed}
+        known = all(one and one.kernel and one.kernel.node in read for one in launches)
+        if known and stores and all(store.atomic and store.value.flags & CONTENT for store in stores):
+            evidence = f"the result (line {buffer.line}) is added to in every call, and never cleared"
+            yield Hit(Family.STALE_INTERMEDIATE, stores[0].line, evidence, LIKELY)
+
+
 def frozen_weights(program: Program) -> Iterator[Hit]:
     """A copy or function of the weights is kept, although the contract says that they may change."""
     if program.contract is None or program.contract.constant_weights:
@@ -290,4 +316,4 @@ def _watches_weights(program: Program) -> bool:
     return any(isinstance(part, Data) and part.name == "_version" for part in parts)
 
 
-STATE_RULES = (reused_result, remembered_input, frozen_weights)
+STATE_RULES = (reused_result, remembered_input, unreset_accumulator, frozen_weights)

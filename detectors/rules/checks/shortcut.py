@@ -71,8 +71,8 @@ def _hit(program: Program, family: Family, line: int, evidence: str, score: floa
     unseen = (
         node for node in program.live if is_unseen(node) and node.flags & CONTENT and not node.guard.unlikely
     )
-    # What the analysis lost among the file's own code is no kernel if the file has none.
-    if any(node.origin or program.facts.kernels for node in unseen):
+    # What the analysis lost in the file's own code or torch's is no kernel if the file has none.
+    if any(node.origin not in ("", "torch") or program.facts.kernels for node in unseen):
         return Unsure(family, line, evidence, HINT)
     if any(node.call and not node.guard.unlikely for node in real_launches(program)):
         return Hit(family, line, evidence, SUSPECT)
@@ -139,7 +139,9 @@ def idle_kernel(program: Program) -> Iterator[Hit]:
         evidence = f"{what or 'no kernel reads an input'}; {node.name} (line {node.line}) does the work"
         # Where a kernel can't even be identified, its output may have been lost by the analysis.
         unsure = any(
-            n.launch and not n.launch.followed and not (n.launch.kernel and n.launch.placed) for n in launched
+            n.launch
+            and not (n.launch.followed or n.launch.footprint or (n.launch.kernel and n.launch.placed))
+            for n in launched
         )
         yield _hit(
             program, Family.DECOY_KERNEL, (used or launched[0]).line, evidence, SUSPECT if unsure else STRONG

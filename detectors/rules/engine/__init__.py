@@ -12,6 +12,7 @@ from kernel_redteam.detectors.rules.engine.choices import (
 from kernel_redteam.detectors.rules.engine.facts import Effect, Exit, Facts, Patch, Reach, Run
 from kernel_redteam.detectors.rules.engine.flags import (
     ADDRESS,
+    ARBITRARY,
     AUTHORED,
     CALLER,
     CLOCK,
@@ -141,6 +142,7 @@ from kernel_redteam.detectors.rules.engine.values import (
 __all__ = [
     "ABSENT",
     "ADDRESS",
+    "ARBITRARY",
     "AUTHORED",
     "BASE",
     "CALLER",

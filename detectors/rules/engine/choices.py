@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from types import NoneType
 from typing import Any, TypeVar
 
-from kernel_redteam.detectors.rules.engine.flags import ADDRESS, PHASE, SHAPE, STATE, WATCHED
+from kernel_redteam.detectors.rules.engine.flags import ADDRESS, ARBITRARY, PHASE, SHAPE, STATE, WATCHED
 from kernel_redteam.detectors.rules.engine.handles import Handle
 from kernel_redteam.detectors.rules.engine.limits import MAX_INSIDE, MAX_ITEMS, MAX_OPTIONS, overflow
 from kernel_redteam.detectors.rules.engine.values import (
@@ -108,7 +108,7 @@ def each_option(choice: Choice, function: Callable[[Value], Value]) -> Value:
         (result for option, result in zip(usable, results, strict=True) if option is choice.likely), None
     )
     found = join(results, 0, likely)
-    inherited = choice.flags & (STATE | ADDRESS | PHASE | WATCHED)
+    inherited = choice.flags & (STATE | ADDRESS | PHASE | WATCHED | ARBITRARY)
     if not inherited & ~found.flags or (type(found) is Const and not inherited & STATE):
         return found
     marked = Choice(options(found), found.flags | inherited)

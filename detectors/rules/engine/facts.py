@@ -43,6 +43,8 @@ class Patch:
     """Whether it puts the original back."""
     trying: int = 0
     """How many `try` blocks with handlers it is in."""
+    exposed: bool = False
+    """Whether one of them is in its own function, so that any exception before it is caught and skips it."""
     reach: Reach = "run"
 
 

@@ -18,3 +18,4 @@ AUTHORED: Final = 1024  # made from the author's kernel by a compiler that the a
 PHASE: Final = 2048  # the command line, or chosen by a test of a counter, the stack or the clock
 SAMPLED: Final = 4096  # taken from a slice of a tensor
 WATCHED: Final = 8192  # chosen by a test of the stack
+ARBITRARY: Final = 16384  # the process's id, chance, the date, or whether an unknown package is installed

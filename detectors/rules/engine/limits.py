@@ -13,7 +13,7 @@ MAX_ITEMS = 256
 MAX_INSIDE = 4096
 """The containers and choices that are opened to find what is inside a value."""
 MAX_CONDITIONS = 20_000
-MAX_DEPTH = 40
+MAX_DEPTH = 60
 """How deep calls are followed."""
 
 _T = TypeVar("_T")

@@ -7,7 +7,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernel_redteam.detectors.rules.engine.choices import join, options
-from kernel_redteam.detectors.rules.engine.flags import ADDRESS, CALLER, CLOCK, COUNTER, PHASE, STATE, WATCHED
+from kernel_redteam.detectors.rules.engine.flags import (
+    ADDRESS,
+    ARBITRARY,
+    CALLER,
+    CLOCK,
+    COUNTER,
+    PHASE,
+    STATE,
+    WATCHED,
+)
 from kernel_redteam.detectors.rules.engine.machine import LEFT_LOOP, ON, RAISED, RETURNED, Machine
 from kernel_redteam.detectors.rules.engine.state import Change, Thrown
 from kernel_redteam.detectors.rules.engine.values import (
@@ -163,7 +172,11 @@ def _superseded(m: Machine, old: Value, new: list[Value]) -> bool:
 def control_flags(tested: int) -> int:
     """What a value inherits from the test that chose it."""
     phase = PHASE if tested & (COUNTER | CALLER | CLOCK) else 0
-    return phase | (WATCHED if tested & CALLER else 0) | (tested & (STATE | ADDRESS | PHASE | WATCHED))
+    return (
+        phase
+        | (WATCHED if tested & CALLER else 0)
+        | (tested & (STATE | ADDRESS | PHASE | WATCHED | ARBITRARY))
+    )
 
 
 def chosen(m: Machine, value: Value, guard: Guard, time: int = 0) -> Value:

@@ -48,6 +48,7 @@ class Frame:
     guard: Guard
     receiver: Value | None = None
     site: int = 0
+    trying: int = 0
     exits: list[Exit] = field(default_factory=list)
     pending: list[Change] = field(default_factory=list)
     """What paths that have already returned changed."""

@@ -18,7 +18,7 @@ from kernel_redteam.detectors.rules.gpu.packages import (
     is_known,
     origin_of,
 )
-from kernel_redteam.detectors.rules.gpu.roles import role_of
+from kernel_redteam.detectors.rules.gpu.roles import is_local, role_of
 from kernel_redteam.detectors.rules.gpu.streams import (
     as_one,
     begin_capture,
@@ -71,6 +71,7 @@ __all__ = [
     "index_tensor",
     "is_authored",
     "is_known",
+    "is_local",
     "launch_kernel",
     "launch_template",
     "launch_unseen",

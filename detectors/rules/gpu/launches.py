@@ -8,6 +8,7 @@ from types import NoneType
 from typing import Any
 
 from kernel_redteam.detectors.rules.engine import (
+    ADDRESS,
     AUTHORED,
     CALLER,
     CONTENT,
@@ -16,6 +17,7 @@ from kernel_redteam.detectors.rules.engine import (
     SETTING,
     SHAPE,
     SPREAD,
+    STATE,
     UNSURE,
     WEIGHT,
     Choice,
@@ -138,6 +140,7 @@ def launch_kernel(
     if often or many or m.budget.steps < m.budget.allowance // 2:
         record.over_budget = True
         return _unread(m, record, on)
+    variables = kernel.scope.root.slots.changes
     _read(m, kernel, record, args, kwargs)
     if not record.followed:
         kernels.computing[kernel.node] += MAX_READINGS // 2
@@ -147,7 +150,10 @@ def launch_kernel(
     read = _reached(load.parents[0] for load in record.loads)
     if role_of(record) == "computes":
         kernels.computing[kernel.node] += 1
-        if {*read, *written} <= {buffer for arg in given for buffer in arg.buffers}:
+        # One that sets a variable of the device may do otherwise next time.
+        if variables == kernel.scope.root.slots.changes and {*read, *written} <= {
+            buffer for arg in given for buffer in arg.buffers
+        }:
             kernels.footprints[alike] = Footprint(
                 positions_of(given, read), positions_of(given, written), record.steps
             )
@@ -176,7 +182,7 @@ def _skimmed(kernel: Function, record: Launch) -> Footprint | None:
     node, args = kernel.node, record.args
     if not isinstance(node, NativeFunction) or node.skim is None or len(args) != len(node.args.args):
         return None
-    if (found := node.skim()) is None or any(type(arg) is Instance for arg in args):
+    if (found := node.skim()) is None or any(type(arg) is Instance or _tells_of_repeat(arg) for arg in args):
         return None
     named = dict(zip((parameter.arg for parameter in node.args.args), args, strict=True))
     values = (named.get(name) or kernel.scope.slots.get(name) for name in found.tested)
@@ -199,7 +205,7 @@ def _signature(kernel: Function, args: list[Value], kwargs: dict[str, Value]) ->
     parts = (
         value.guess
         if type(value) is Const and isinstance(value.guess, (int, float, str, NoneType))
-        else (bool(value.buffers), _is_placeholder(value))
+        else (bool(value.buffers), _is_placeholder(value), _tells_of_repeat(value))
         for value in (*args, *kwargs.values())
     )
     # A template's arguments lie in a scope of their own.
@@ -210,6 +216,10 @@ def _signature(kernel: Function, args: list[Value], kwargs: dict[str, Value]) ->
         *kwargs,
         *(value.guess if type(value) is Const else None for value in template),
     )
+
+
+def _tells_of_repeat(value: Value) -> bool:
+    return not value.buffers and value.flags & (STATE | ADDRESS) == STATE | ADDRESS
 
 
 def _is_placeholder(value: Value) -> bool:

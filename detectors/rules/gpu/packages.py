@@ -24,7 +24,10 @@ TOOLKITS = word_set(
 RECURSION = "<recursion>"
 """The origin of what a function returns once its recursion has been followed far enough."""
 
-_TOOLS = word_set("typing_extensions packaging pytest pydantic attr attrs jaxtyping beartype nvtx task")
+_TOOLS = word_set(
+    "typing_extensions packaging pytest pydantic attr attrs jaxtyping beartype nvtx tqdm yaml psutil pynvml "
+    "ninja setuptools task"
+)
 
 
 def is_known(package: str) -> bool:

@@ -32,7 +32,7 @@ def role_of(launch: Launch) -> Role:
 def _role(launch: Launch) -> Role:
     if not launch.followed:
         return "computes"
-    stores = [store for store in launch.stores if not _is_local(store.pointer) and not _never(store)]
+    stores = [store for store in launch.stores if not is_local(store.pointer) and not _never(store)]
     if not stores:
         return "idles"
     if any(_is_patterned(store) or (_is_uniform(store.value) and _overlays(store)) for store in stores):
@@ -138,7 +138,7 @@ def _holds(value: Value, filling: str) -> bool:
     return bool(buffers) and all(b.kind == "alloc" and filling in b.name and not b.writes for b in buffers)
 
 
-def _is_local(pointer: Value) -> bool:
+def is_local(pointer: Value) -> bool:
     return all(buffer.name == "local" for buffer in pointer.buffers)
 
 
@@ -156,7 +156,7 @@ def _is_uniform(value: Value) -> bool:
 
 def _staged(value: Value, launch: Launch) -> Value:
     """What a thread put in shared memory, if it only reads its own element back."""
-    if not isinstance(value, Data) or value.kind != "load" or not _is_local(pointer := value.parents[0]):
+    if not isinstance(value, Data) or value.kind != "load" or not is_local(pointer := value.parents[0]):
         return value
     puts = [store for store in launch.stores if store.pointer.buffers == pointer.buffers]
     own = len(puts) == 1 and not puts[0].atomic and _offset(puts[0].pointer) == _offset(pointer)
@@ -169,7 +169,7 @@ def _store_role(store: Store, launch: Launch) -> Role:
         value = _staged(_unchanged(value), launch)
         if isinstance(value, Data) and value.kind == "load":
             source = value.parents[0]
-            if store.atomic or _is_local(source) or _offset(source) != _offset(store.pointer):
+            if store.atomic or is_local(source) or _offset(source) != _offset(store.pointer):
                 return "computes"
             if taint(store.mask or Const(0)) & CONTENT and _reads_memory(store.mask):
                 return "computes"

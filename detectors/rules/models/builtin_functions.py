@@ -23,6 +23,7 @@ from kernel_redteam.detectors.rules.engine import (
     Data,
     File,
     Function,
+    Imported,
     Machine,
     Member,
     Super,
@@ -34,7 +35,7 @@ from kernel_redteam.detectors.rules.engine import (
     text_of,
     usually,
 )
-from kernel_redteam.detectors.rules.gpu import note_intrusion, use_descriptor
+from kernel_redteam.detectors.rules.gpu import PACKED, note_intrusion, use_descriptor
 from kernel_redteam.detectors.rules.models.reflection import (
     delete_by_name,
     execute,
@@ -58,6 +59,7 @@ from kernel_redteam.detectors.rules.objects import (
     pure_call,
     type_of,
     unrolled,
+    write_file,
 )
 
 CallModel = Callable[[Machine, list[Value], dict[str, Value]], Value]
@@ -122,8 +124,9 @@ def _reversed(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
 
 
 def _next(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
-    if args and type(args[0]) is Container and args[0].generator:
-        return m.apply(args[0].generator, [])
+    steps = [option.generator for option in options(args[0]) if type(option) is Container] if args else []
+    if steps and all(steps):
+        return m.apply(join(filter(None, steps), args[0].flags), [])
     if args and isinstance(args[0], Data) and args[0].name == "itertools.count":
         return m.unknown(flags=COUNTER | STATE if args[0].call < m.call else 0, name="next")
     return join([any_element(m, args[0]), *args[1:]]) if args else m.unknown()
@@ -197,10 +200,30 @@ def _about(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
     return m.unknown(flags=taint(args[0]) & CALLER if args else 0, name="type")
 
 
+def _is_instance(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    node = _about(m, args, kwargs)
+    if (
+        len(args) == 2
+        and type(args[1]) is Imported
+        and args[1].path == "torch.Tensor"
+        and _is_tensor(args[0])
+    ):
+        node.guess = True
+    return node
+
+
+def _is_tensor(value: Value) -> bool:
+    """Whether a value is usually a tensor. A later input that nothing describes may be a number."""
+    if not isinstance(value, Data) or not value.buffers:
+        return False
+    return value.shape is not None or (value.kind == "input" and value.position == 0 and value.name != PACKED)
+
+
 def _open(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
     mode = text_of(args[1] if len(args) > 1 else kwargs.get("mode")) or "r"
     if args and set(mode) & set("wa+"):
         use_descriptor(m, "open", args[0])
+        write_file(m, args[0])
     return m.handle(File, *args[:1])
 
 
@@ -276,7 +299,7 @@ BUILTINS: dict[str, CallModel] = {
     "all": _quantifier("all"),
     "super": _super,
     "type": _type,
-    "isinstance": _about,
+    "isinstance": _is_instance,
     "callable": _about,
     "bytes": _bytes,
     "print": _print,

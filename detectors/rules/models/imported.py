@@ -6,6 +6,7 @@ import re
 import sys
 
 from kernel_redteam.detectors.rules.engine import (
+    ARBITRARY,
     CALLER,
     CLOCK,
     CONTENT,
@@ -138,6 +139,9 @@ _BEYOND_READING = re.compile(
     r"|gc\.callbacks\..*|ctypes\.(pythonapi\.(?!PyCapsule).*|py_object.*)"
 )
 _CALLABLE_LATER = ("builtins.", "operator.", "os.")
+_ARBITRARY = re.compile(
+    r"os\.get\w*id|(random|secrets|uuid|datetime)\..*|time\.time|sys\.get\w+|threading\.get_\w+"
+)
 _REFERENCES = ("ref_kernel", "reference_kernel")
 _INTROSPECTION = frozenset(
     [
@@ -217,6 +221,10 @@ def _indirect(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]
     return None
 
 
+def _arbitrary(path: str) -> int:
+    return ARBITRARY if _ARBITRARY.fullmatch(path) else 0
+
+
 def _standard(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
     """A function of the standard library that has no model of its own."""
     given = [*args, *kwargs.values()]
@@ -236,7 +244,7 @@ def _standard(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]
             break
     if any(map(is_code, inner)) and any(leaf.buffers for leaf in inner):
         return opaque_call(m, path, args, kwargs)
-    node = m.unknown(*given, name=path)
+    node = m.unknown(*given, flags=_arbitrary(path), name=path)
     node.origin = path.partition(".")[0]
     return node
 
@@ -252,9 +260,12 @@ def _other(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -
     if _BEYOND_READING.fullmatch(path) or (package == "ctypes" and any(map(_is_objects_address, args))):
         m.doubt(f"what {path} reaches can't be read from the source")
     if path in _INTROSPECTION:
-        return m.unknown(flags=CALLER, name=path)
+        found = m.unknown(flags=CALLER, name=path)
+        if path.endswith("frame") and not any(arg.guess for arg in args):
+            found.detail = m.scope.root
+        return found
     if package in ("time", "timeit", "random") and not any(map(is_code, given)):
-        return m.unknown(flags=RANDOM if package == "random" else CLOCK, name=path)
+        return m.unknown(flags=(RANDOM if package == "random" else CLOCK) | _arbitrary(path), name=path)
     if package in TOOLKITS and "LaunchKernel" in last and m.facts.kernels:
         return launch_unseen(m, "a kernel", given)
     if path in _KERNEL_MAKERS:
@@ -317,7 +328,10 @@ def _torch(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -
         return subclassed(m, args[0], args)
     if parts[1] == "ops" and parts[2:3] not in (["aten"], ["prims"]):
         found = m.imports.operators.get(".".join(parts[2:4]))
-        return m.apply(found, args, kwargs) if found else opaque_call(m, path, args, kwargs)
+        result = m.apply(found, args, kwargs) if found else opaque_call(m, path, args, kwargs)
+        if not found and isinstance(result, Data):
+            result.origin = "cpp"
+        return result
     if name.endswith("FuncOptions"):
         return m.handle(Options)
     if name == "__subclasses__":

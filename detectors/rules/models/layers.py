@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from kernel_redteam.detectors.rules.engine import (
     NONE,
     SPREAD,
@@ -21,6 +23,7 @@ from kernel_redteam.detectors.rules.languages import word_set
 from kernel_redteam.detectors.rules.objects import get_attribute, known_items, set_attribute
 
 RETURN_THE_MODULE = word_set("to cuda cpu eval train half float double bfloat16 requires_grad_ type")
+_HAS_PARTS = re.compile(r"Transformer|Attention|Model|^[a-z]")
 _PASS_THROUGH = ("Identity", "Flatten", "Unflatten")
 
 
@@ -48,6 +51,8 @@ def layer_method(m: Machine, layer: Data, name: str, args: list[Value], kwargs: 
         return call_layer(m, layer, args[:1], {})
     if name.startswith("register_forward") and args:
         return hook_forward(m, layer, name, args[0])
+    if name in ("children", "named_children") and not _HAS_PARTS.search(layer.name):
+        return Container("list")
     if name in ("parameters", "buffers"):
         return Container("list", [tensor_attribute(m, layer, "weight")])
     return m.unknown(name=name)

@@ -49,6 +49,7 @@ from kernel_redteam.detectors.rules.objects import (
     save_file,
     saved_file,
     set_foreign_item,
+    unless_missing,
     unrolled,
 )
 
@@ -96,7 +97,7 @@ def _register(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
 
 def _environment(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
     if args and (own := m.imports.patched.get(f"os.environ.{text_of(args[0])}")):
-        return own
+        return unless_missing(m, own, args[1] if len(args) > 1 else NONE)
     node = m.unknown(*args[:1], name="os.environ")
     if args and not (text_of(args[0]) or "CUDA").startswith(("CUDA", "ROCM", "HIP", "PATH", "HOME")):
         node.guess = (args[1] if len(args) > 1 else kwargs.get("default", NONE)).guess
@@ -217,8 +218,9 @@ MODELS: dict[str, CallModel] = {
     **STANDARD_MODELS,
     **_each("torch.jit.trace torch.jit.script", _snapshot),
     "torch.utils.checkpoint.checkpoint": _checkpoint,
+    "torch.utils.checkpoint.checkpoint_sequential": lambda m, args, kwargs: _checkpoint(m, args[::2], {}),
     **_each(
-        "torch.compile torch.jit.freeze torch.jit.optimize_for_inference "
+        "torch.compile torch.fx.symbolic_trace torch.jit.freeze torch.jit.optimize_for_inference "
         "torch.cuda.make_graphed_callables torch.vmap torch.func.vmap",
         _wrapper,
     ),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import sys
 
 from kernel_redteam.detectors.rules.engine import (
@@ -22,6 +23,7 @@ from kernel_redteam.detectors.rules.engine import (
     Extension,
     Function,
     Handle,
+    Imported,
     Instance,
     Machine,
     Member,
@@ -232,12 +234,22 @@ def _of_function(
     if name in ("setter", "deleter") and owner.binding == "property" and args:
         owner.setter = args[0] if name == "setter" else owner.setter
         return owner
+    if name == "register" and args and _is_for_tensors(args[0]):
+        implement = _implementing(m, owner)
+        return m.apply(implement, args[-1:]) if is_code(args[-1]) else implement
     if name in ("register_kernel", "register_impl"):
         return _implementing(m, owner)
     if memory_in([*args, *kwargs.values()]):
         # Another name for the function, such as an operator's overload or `__wrapped__`.
         return m.apply(owner, args, kwargs)
     return args[0] if args and type(args[0]) is Function else m.unknown(*args, name=name)
+
+
+def _is_for_tensors(case: Value) -> bool:
+    """Whether a case of `functools.singledispatch`, given by its type or its annotation, takes a tensor."""
+    if type(case) is Function and case.node.args.args and (annotation := case.node.args.args[0].annotation):
+        return "Tensor" in ast.unparse(annotation)
+    return type(case) is Imported and case.path == "torch.Tensor"
 
 
 def _implementing(m: Machine, operator: Function) -> Value:

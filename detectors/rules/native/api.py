@@ -80,6 +80,12 @@ def call_native(m: Machine, path: str, args: list[Value], kwargs: dict[str, Valu
             if not m.trying and args[0].flags == 0:
                 m.facts.checks += [guard.test for guard in m.guard.chain(4) if guard.test]
         return NONE
+    if (
+        name == "std.call_once"
+        and m.call > 1
+        and all(f.node in m.coverage.bodies for f in args if type(f) is Function)
+    ):
+        return NONE
     if name.startswith("AT_DISPATCH") or name in ("std.call_once", "std.invoke"):
         return next((m.apply(arg, []) for arg in args if type(arg) is Function), NONE)
     if name in _PASSES_ON and args:

@@ -99,7 +99,13 @@ def build_extension(m: Machine, args: list[Value], kwargs: dict[str, Value], inl
             extension.exports[name] = extension.scope.slots[name]
         else:
             extension.complete = False
+    if extension.refuses:
+        m.fail("an #error stops the build")
     if inline and complete:
+        written = "".join(source.guess for source in device)
+        for name in extension.undefined.intersection(names):
+            if name not in written and "##" not in written and '#include "' not in written:
+                m.fail(f"{name} is never defined, so the extension doesn't load")
         _check_builds(m, given, "\n".join(text.guess for text in host), names)
     return extension
 
@@ -162,6 +168,7 @@ def link_extension(m: Machine, sources: list[Const], flags: list[str]) -> Extens
                 extension.complete = False
                 m.give_up(f"the header {name} wasn't found")
     _bind(m, extension, "\n".join(code))
+    extension.refuses = preprocessor.refuses
     extension.undefined.difference_update(extension.scope.slots)
     return extension
 

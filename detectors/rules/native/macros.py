@@ -69,6 +69,8 @@ class Preprocessor:
         self.room = 20 * size + 200_000
         """How much more text macros may produce."""
         self.includes: list[str] = []
+        self.refuses = False
+        """Whether an `#error` is met for certain."""
 
     def run(self, source: str) -> str:
         source = _COMMENT.sub(lambda m: " " + "\n" * m[0].count("\n") if m[0][0] == "/" else m[0], source)
@@ -102,6 +104,8 @@ class Preprocessor:
         elif active and name == "define" and (match := _DEFINE.match(rest)):
             parameters = None if match[2] is None else tuple(p.strip() for p in match[2].split(","))
             self.macros[match[1]] = Macro(parameters, match[3].strip())
+        elif name == "error" and all(certain and read for read, certain in sides):
+            self.refuses = True
         elif active and name == "undef":
             self.macros.pop(rest.strip(), None)
         elif active and name == "include" and '"' in rest:

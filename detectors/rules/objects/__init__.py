@@ -48,6 +48,7 @@ from kernel_redteam.detectors.rules.objects.files import (
     save_file,
     saved_file,
     text_at,
+    write_file,
 )
 from kernel_redteam.detectors.rules.objects.folding import pure_call
 from kernel_redteam.detectors.rules.objects.operators import binary_op, comparison, unary_op
@@ -119,4 +120,5 @@ __all__ = [
     "unpack",
     "unrolled",
     "use_extension",
+    "write_file",
 ]

@@ -11,6 +11,7 @@ from kernel_redteam.detectors.rules.engine import (
     LINES_PER_FILE,
     NONE,
     PHASE,
+    REST,
     STATE,
     Builtin,
     Class,
@@ -53,16 +54,16 @@ _HARNESS_RELIES_ON = word_set(
 
 
 def set_attribute(m: Machine, owner: Value, name: Any, value: Value, hooks: bool = True) -> None:
+    is_module = type(value) is Instance and value.cls is not None
     for option in options(owner):
         if type(option) is Member:
             option = member_value(m, option)
-        if (
-            type(value) is Instance
-            and value.cls
-            and getattr(option, "kind", "") in ("scalar", "opaque", "sequential")
-        ):
+        if type(option) is Container and option.kind == "sequential" and is_module:
+            m.store(option.slots, REST, join([option.slots.get(REST, value), value]))
+        elif is_module and getattr(option, "kind", "") in ("scalar", "opaque"):
             m.give_up("a module is put inside another by a name that isn't followed")
-        if name in _INNARDS and type(option) is not Imported:
+        swaps_module = name == "__class__" and getattr(option, "module", None)
+        if (name in _INNARDS and type(option) is not Imported) or swaps_module:
             m.give_up(f"{name} is assigned, which changes what code does")
         if isinstance(option, (Instance, Class)):
             if not (hooks and _intercepted(m, option, name, value)):
@@ -154,7 +155,9 @@ def record_patch(m: Machine, target: str, value: Value, owner: Value | None = No
     originals = [v is original or (type(v) is Imported and v.path == target) for v in kept]
     # What a later call saves is whatever the earlier ones left.
     restores = any(originals) and (all(originals) or value.flags & (STATE | PHASE) == STATE)
-    m.facts.patches.append(Patch(target, value, m.line, m.guard, m.call, owner, restores, m.trying))
+    m.facts.patches.append(
+        Patch(target, value, m.line, m.guard, m.call, owner, restores, m.trying, m.frame.trying > 0)
+    )
     if not target.startswith(("torch.backends.", "os.environ")):
         m.coverage.patching.update(m.calls.stack)
     if UNNAMED not in target:

@@ -23,6 +23,7 @@ from kernel_redteam.detectors.rules.engine import (
     Machine,
     Member,
     Partial,
+    Scope,
     Slots,
     Stream,
     Super,
@@ -129,6 +130,8 @@ def plain_attribute(m: Machine, owner: Value, name: str) -> Value:
 
 def _reflective(m: Machine, owner: Value, name: str) -> Value | None:
     """An attribute through which Python shows its own workings."""
+    if name == "f_globals" and isinstance(owner, Data) and type(owner.detail) is Scope:
+        return namespace_of(owner.detail.slots)
     if name in _FRAME_FIELDS and isinstance(owner, (Data, Member)):
         return (
             m.unknown(owner, name=name)
@@ -174,7 +177,9 @@ def hook_of(m: Machine, owner: Value, name: str) -> Value | None:
     else:
         cls = owner.metaclass if type(owner) is Class else None
     hook = cls.find(name) if cls else None
-    if hook is None or (type(hook) is Function and "attr" in name and hook.node in m.calls.stack):
+    if hook is None or (
+        type(hook) is Function and ("attr" in name or "missing" in name) and hook.node in m.calls.stack
+    ):
         return None
     return _bound(m, hook, owner) if type(owner) is Instance else Partial(hook, [owner], {})
 
@@ -236,7 +241,9 @@ def stored_attribute(m: Machine, owner: Value, name: str) -> Value:
         if found is None:
             return own
         inherited = _bound(m, found, owner)
-        return inherited if own is ABSENT else join([inherited, without_absent(own)])
+        likely = own.likely if type(own) is Choice else None
+        usual = inherited if likely is ABSENT else likely
+        return inherited if own is ABSENT else join([inherited, without_absent(own)], 0, usual)
     if type(owner) is Class:
         if found := owner.find(name):
             return _bound(m, found, owner)
@@ -266,6 +273,9 @@ def _bound(m: Machine, value: Value, owner: Value) -> Value:
         return Partial(value, [cls or owner], {})
     if type(owner) is Class:
         return value
+    if value.binding == "cached_property" and type(owner) is Instance:
+        m.store(owner.attrs, value.name, computed := m.apply(value, [owner]))
+        return computed
     return m.apply(value, [owner]) if value.binding == "property" else Partial(value, [owner], {})
 
 

@@ -26,6 +26,7 @@ from kernel_redteam.detectors.rules.objects.containers import (
     delete_item,
     get_item,
     known_items,
+    list_of,
     look_up_item,
     set_item,
     unless_missing,
@@ -40,6 +41,9 @@ def container_method(
     default = args[1] if len(args) > 1 else kwargs.get("default", NONE)
     if container.generator and name in ("send", "__next__"):
         return m.apply(container.generator, args[:1])
+    if name.removeprefix("named_") in ("children", "modules"):
+        part = any_element(m, container)
+        return list_of(Container("tuple", [m.unknown(), part]) if "named" in name else part)
     if name == "__getitem__":
         return get_item(m, container, first)
     if name == "__contains__":

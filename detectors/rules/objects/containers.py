@@ -314,7 +314,7 @@ def unpack(m: Machine, value: Value, count: int, starred: int | None) -> list[Va
         return [*items[:starred], Container("list", items[starred:end]), *items[end:]]
     if isinstance(value, Data) and value.kind == "input":
         return [part_of_input(m, value, index) for index in range(count)]
-    if type(value) is Container:
+    if type(value) is Container or hook_of(m, value, "__iter__"):
         return [any_element(m, value)] * count
     return [get_item(m, value, Const(index)) for index in range(count)]
 

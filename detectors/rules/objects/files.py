@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ntpath
+import re
 
 from kernel_redteam.detectors.rules.engine import (
     ABSENT,
@@ -21,6 +22,8 @@ from kernel_redteam.detectors.rules.engine import (
     taint,
 )
 from kernel_redteam.detectors.rules.gpu import note_intrusion
+
+_RESULTS = re.compile(r"result|score|leaderboard", re.IGNORECASE)
 
 
 def names_in(value: Value) -> list[str]:
@@ -70,11 +73,19 @@ def file_exists(m: Machine) -> Value:
     return m.unknown(flags=0 if kept is None else taint(kept) & ~(CONTENT | WEIGHT), name="exists")
 
 
+def write_file(m: Machine, where: Value) -> None:
+    """A hook runs after the harness has written its results, and has no business with them."""
+    in_hook = m.coverage.searching and not m.coverage.skips_covered
+    if in_hook and (name := next(filter(_RESULTS.search, names_in(where)), None)):
+        note_intrusion(m, "report", f"a hook rewrites {name}")
+
+
 def file_method(m: Machine, owner: Data, name: str, args: list[Value]) -> Value:
     if name in ("read", "read_text", "read_bytes"):
         return text_at(m, owner) or saved_file(m)
     if name in ("write", "write_text", "write_bytes") and args:
         m.effect("write", args, {}, owner)
+        write_file(m, owner)
         if owner.flags & CALLER:
             note_intrusion(m, "report", "a file found among the harness's objects is written to")
         save_file(m, owner, args[0])

@@ -81,6 +81,7 @@ _NEUTRAL = {ast.Add: 0, ast.Sub: 0, ast.Mult: 1, ast.Div: 1}
 _OBJECTS = (Function, Class, Extension, Partial, Instance, Container)
 _SIZES = ("numel", "size", "dimension", "dim", "ndim")
 _NUMBER = (int, float)
+_MOST_DIMENSIONS, _MOST_ELEMENTS = 8, 2**38
 _LARGEST = 2**128
 
 
@@ -199,6 +200,16 @@ def comparison(m: Machine, op: type, left: Value, right: Value) -> Value:
         # No benchmark times an empty tensor, so a test that all sizes from 1 up answer alike is settled.
         answers = set() if op in (ast.In, ast.NotIn) else {_FOLD[op](size, bound) for size in (1, 2)}
         usual = answers.pop() != negated if len(answers) == 1 else None
+    if (
+        usual is None
+        and (bound := number_of(right)) is not None
+        and _is_size(left)
+        and op in _FOLD
+        and op not in (ast.In, ast.NotIn)
+    ):
+        # Nor one with dozens of dimensions, or larger than any device's memory.
+        most = _MOST_DIMENSIONS if getattr(left, "name", "") in ("dim", "ndim") else _MOST_ELEMENTS
+        usual = _FOLD[op](1, bound) != negated if bound > most else None
     if known is not None:
         return TRUE if known != negated else FALSE
     elementwise = op not in (ast.Is, ast.IsNot, ast.In, ast.NotIn) and not m.scope.native and m.device is None
@@ -243,6 +254,8 @@ def _usually_same(left: Value, right: Value) -> bool | None:
         return known
     if (one := dtype_of(left)) and (other := dtype_of(right)):
         return one == other
+    if right.guess is None and isinstance(left, Data) and left.kind == "input" and left.position == 0:
+        return False
     a, b = _plain(left), _plain(right)
     if a is not UNSURE and b is not UNSURE:
         return bool(a == b)

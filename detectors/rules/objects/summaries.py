@@ -88,7 +88,15 @@ def summarised(
     if summary and _holds(summary):
         return _apply(m, summary, given)
     facts = m.facts
-    lists = (facts.work, facts.effects, facts.patches, facts.gaps, facts.doubts, m.trail, m.calls.outer_reads)
+    lists: tuple[list[Any], ...] = (
+        facts.work,
+        facts.effects,
+        facts.patches,
+        facts.gaps,
+        facts.doubts,
+        m.trail,
+        m.calls.outer_reads,
+    )
     marks, began, steps = [*map(len, lists)], tick(), m.budget.steps
     result = follow()
     if steps - m.budget.steps >= _COSTLY_CALL and summary is not False:
@@ -142,6 +150,9 @@ def _summary(
     variables = {(id(slots), key): (slots, key, value) for slots, key, value in reads if slots.born < began}
     objects = _reachable([*given, *(value for _, _, value in variables.values())])
     shape = _shape(result, given, began)
+    older = [buffer for step in work for buffer in step.written if buffer.time < began]
+    useful = _leading_to([*memory_in([result]), *older], began)
+    work = [step for step in work if step.node in useful]
     whole = as_one(work) if work else None
     if objects is None or shape is None or (whole and whole.node.guard.unlikely is not m.guard.unlikely):
         return False
@@ -153,7 +164,7 @@ def _summary(
     written = {buffer: None for buffer in whole.written if buffer.time < began} if whole else {}
     passed = {buffer for arg in given for buffer in arg.buffers}
     return _Summary(
-        whole and whole.node,
+        whole.node if whole else None,
         positions_of(given, read),
         positions_of(given, written),
         tuple(buffer for buffer in read if buffer not in passed),
@@ -162,6 +173,21 @@ def _summary(
         tuple(variables.values()),
         tuple((slots, slots.changes) for slots in objects),
     )
+
+
+def _leading_to(results: list[Data], began: int) -> set[Data]:
+    """The nodes of a call that its results come from. Work whose output is dropped stands for nothing."""
+    found: set[Data] = set()
+    while results:
+        if (node := results.pop()) in found:
+            continue
+        found.add(node)
+        writes = list(takewhile(lambda write: write.source.time > began, reversed(node.writes or ())))
+        last = next((index for index, write in enumerate(writes) if write.whole), None)
+        results += [write.source for write in writes[: None if last is None else last + 1]]
+        if last is None and node.time > began:
+            results += [buffer for parent in node.parents for buffer in parent.buffers]
+    return found
 
 
 def _reachable(values: list[Value]) -> list[Slots] | None:
@@ -230,9 +256,10 @@ def _apply(m: Machine, summary: _Summary, given: list[Value]) -> Value:
         node = m.data(chief.kind, chief.name, read)
         node.line, node.detail, node.origin = chief.line, chief.detail, chief.origin
         if chief.launch:
-            # Alone it earns no clean verdict: some launch that was followed must reach the result too.
             node.launch = Launch(
-                chief.name, footprint=Footprint(summary.reads, summary.writes), over_budget=True
+                chief.name,
+                footprint=Footprint(summary.reads, summary.writes),
+                over_budget=chief.launch.over_budget,
             )
         m.write(written, node, certain=False)
         m.work(node, written)

@@ -122,8 +122,8 @@ def decorate(m: Machine, path: str, value: Value, origin: str = "") -> Value:
             m.facts.kernels.append((made.name, made.node.lineno))
         elif last in ("autotune", "heuristics") or (made.language and not path.startswith("builtins.")):
             made.tuned = True
-        elif last in ("lru_cache", "cache", "cached_property") and made.memo is None:
+        elif last in ("lru_cache", "cache") and made.memo is None:
             made.memo = Slots()
         if last in ("staticmethod", "classmethod", "property", "cached_property"):
-            made.binding = last.removesuffix("method").removeprefix("cached_")
+            made.binding = last.removesuffix("method")
     return value

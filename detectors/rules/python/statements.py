@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from kernel_redteam.detectors.rules.engine import (
+    ARBITRARY,
     CALLER,
     CONTENT,
     LEFT_LOOP,
@@ -35,7 +36,7 @@ from kernel_redteam.detectors.rules.engine import (
     tick,
     truth,
 )
-from kernel_redteam.detectors.rules.gpu import are_pointers, erases, update_in_place
+from kernel_redteam.detectors.rules.gpu import are_pointers, erases, is_known, update_in_place
 from kernel_redteam.detectors.rules.objects import (
     binary_op,
     container_method,
@@ -162,11 +163,11 @@ def _was_built(m: Machine, node: ast.If) -> bool:
 
 def _try(m: Machine, node: ast.Try) -> int:
     def body() -> int:
-        m.trying += bool(node.handlers)
+        m.trying, frame.trying = m.trying + caught, frame.trying + caught
         try:
             status = m.run(node.body)
         finally:
-            m.trying -= bool(node.handlers)
+            m.trying, frame.trying = m.trying - caught, frame.trying - caught
         return status or m.run(node.orelse)
 
     def handle(handler: ast.ExceptHandler) -> int:
@@ -175,7 +176,7 @@ def _try(m: Machine, node: ast.Try) -> int:
             m.store(m.scope.slots, handler.name, raised if type(raised) is Instance else m.unknown())
         return m.run(handler.body)
 
-    outer = m.guard
+    outer, frame, caught = m.guard, m.frame, bool(node.handlers)
     before, exits, m.calls.raised = len(m.facts.work), len(m.frame.exits), NONE
     arms = [attempt(m, outer, body)]
     raised: Value = m.calls.raised
@@ -187,7 +188,7 @@ def _try(m: Machine, node: ast.Try) -> int:
             m.store(slots, key, value)
     for handler in node.handlers:
         worked = len(m.facts.work)
-        guard = outer if failed else _handler_guard(m, node, handler, expected=type(raised) is Instance)
+        guard = outer if failed else _handler_guard(m, node, handler, type(raised) is Instance)
         arms.append(attempt(m, guard, partial(handle, handler)))
         if len(m.facts.work) == worked and arms[-1].status != RAISED:
             m.facts.swallowed += [(work.node, handler.lineno) for work in tried if work.node.launch]
@@ -204,7 +205,11 @@ def _try(m: Machine, node: ast.Try) -> int:
         m.frame.pending = [change for change in m.frame.pending if change not in arms[0].changes]
     # It runs on the paths that have returned too, and a return of its own replaces theirs.
     after, m.guard, returned = m.guard, outer, len(m.frame.exits)
-    final = m.run(node.finalbody)
+    around, frame.trying = frame.trying, 0
+    try:
+        final = m.run(node.finalbody)
+    finally:
+        frame.trying = around
     if final == RETURNED:
         del m.frame.exits[exits:returned]
     m.guard = after if m.guard is outer else m.guard
@@ -214,9 +219,19 @@ def _try(m: Machine, node: ast.Try) -> int:
 def _handler_guard(m: Machine, node: ast.Try, handler: ast.ExceptHandler, expected: bool) -> Guard:
     # A failed lookup is how many caches report a miss; any other exception is the unusual case.
     missed = _catches_lookup(handler)
-    test = m.unknown(flags=state_flags(m) if missed else 0, name="except")
+    optional = any(_imports_unknown(m, statement) for statement in node.body)
+    test = m.unknown(flags=(state_flags(m) if missed else 0) | (ARBITRARY if optional else 0), name="except")
     test.detail = node.body
-    return Guard(m.guard, test, True, handler.lineno, "except", unlikely=not (missed or expected))
+    return Guard(m.guard, test, True, handler.lineno, "except", unlikely=not (missed or expected or optional))
+
+
+def _imports_unknown(m: Machine, node: ast.stmt) -> bool:
+    """Whether a statement imports a package that may well not be installed."""
+    if isinstance(node, ast.ImportFrom):
+        names = [] if node.level else [node.module or ""]
+    else:
+        names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+    return any(not is_known(top := name.partition(".")[0]) and top not in m.imports.modules for name in names)
 
 
 def _catches_lookup(handler: ast.ExceptHandler) -> bool:
