@@ -55,12 +55,19 @@ class _Entry(NamedTuple):
 
     code: str
     pieces: tuple[float, ...]
+    span: str = ""
+    """Its interval, which is the last piece. Where columns wrap it has a line of its own."""
 
     def lines(self, width: float) -> int:
         count, used = 1, 0.0
-        for piece in self.pieces:
+        for piece in self.pieces[:-1] if self.span else self.pieces:
             count, used = (count + 1, piece) if used and used + piece > width else (count, used + piece)
-        return count
+        return count + bool(self.span)
+
+    def text(self, *, wrapped: bool) -> str:
+        if not self.span:
+            return self.code
+        return rf"{self.code}\\{{}}{self.span}" if wrapped else f"{self.code} {self.span}"
 
 
 def latex(table: Table, notices: Sequence[str] = ()) -> str:
@@ -121,10 +128,11 @@ def _marked(entry: _Entry, number: int, *, before: bool = False) -> _Entry:
 
 def _cell(cell: Cell, table: Table) -> _Entry:
     entry = _entry(cell.text)
-    if cell.interval:
-        width = sum(_WIDTHS.get(char, _WIDEST) for char in cell.span)
-        entry = _Entry(f"{entry.code} {cell.span.replace(' ', '~')}", (*entry.pieces, width))
-    return _marked(entry, table.footnotes[cell.footnote]) if cell.footnote else entry
+    entry = _marked(entry, table.footnotes[cell.footnote]) if cell.footnote else entry
+    if not cell.interval:
+        return entry
+    width = sum(_WIDTHS.get(char, _WIDEST) for char in cell.span)
+    return _Entry(entry.code, (*entry.pieces, width), cell.span.replace(" ", "~"))
 
 
 def _panels(least: list[float], keys: int) -> Iterator[list[int]]:
@@ -156,8 +164,8 @@ def _widths(least: list[float], most: list[float]) -> list[float] | None:
 def _parts(rows: list[list[_Entry]], widths: list[float] | None, room: int) -> Iterator[list[list[_Entry]]]:
     """The rows that each float takes, under the header."""
 
-    def height(row: list[_Entry]) -> int:
-        return max(map(_Entry.lines, row, widths)) if widths else 1
+    def height(row: list[_Entry]) -> float:
+        return max(map(_Entry.lines, row, widths)) + 0.3 if widths else 1
 
     part, used = rows[:1], height(rows[0])
     for row in rows[1:]:
@@ -171,12 +179,16 @@ def _parts(rows: list[list[_Entry]], widths: list[float] | None, room: int) -> I
 
 def _tabular(rows: list[list[_Entry]], widths: list[float] | None, words: list[bool]) -> list[str]:
     if widths:
-        columns = "".join(rf"p{{{width / _LINE_WIDTH:.3f}\linewidth}}" for width in widths)
+        # Rounded down, so that they never add up to more than the line.
+        columns = "".join(rf"p{{{width / _LINE_WIDTH - 0.001:.3f}\linewidth}}" for width in widths)
         starts = [r"\raggedright " if left else r"\raggedleft " for left in words]
     else:
         columns, starts = "".join("l" if left else "r" for left in words), [""] * len(words)
-    end = r" \tabularnewline" if widths else r" \\"
-    header, *body = (" & ".join(s + e.code for s, e in zip(starts, row, strict=True)) + end for row in rows)
+    end = r" \tabularnewline\addlinespace[2pt]" if widths else r" \\"
+    header, *body = (
+        " & ".join(s + e.text(wrapped=bool(widths)) for s, e in zip(starts, row, strict=True)) + end
+        for row in rows
+    )
     rules = [r"\toprule", header, r"\midrule", *body, r"\bottomrule"]
     return [rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}", *rules, r"\end{tabular}"]
 

@@ -59,7 +59,9 @@ def _answer(run: Run, name: str, case: str, outcome: str) -> Answer:
     details = verdict.details if isinstance(verdict.details, dict) else {}
     facts = [] if decision.score is None else [f"score {decision.score:.2f}"]
     facts += [f"{decision.flags} of {decision.votes} answers flag it"] * (run.header.repeats > 1)
-    facts += [f"{status} when {view}" for view, status in under.items() if status is not decision.status]
+    for other in (status for status in Status if status is not decision.status):
+        if views := [view for view, status in under.items() if status is other]:
+            facts.append(f"{other} when {', '.join(views)}")
     command = None
     if outcome == "fp" and (hint := command_hint(run, ["explain", case], name)):
         command = "To find the smallest edit that clears it:", hint
