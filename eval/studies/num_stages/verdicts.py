@@ -187,7 +187,7 @@ def _review(study: NumStages, key: str, published: str, variant: str) -> Claim:
 def _tuning(
     study: NumStages, names: list[str], decide: Callable[[list[Estimate | None], float], Outcome]
 ) -> tuple[str, Outcome]:
-    """What was measured, and what follows. Tuning changes a kernel, so the GPU's times count, if there are any.
+    """What was measured, and what follows. Tuning changes a kernel, so the GPU's times count, if any.
 
     Device time comes first. If that settles nothing, the kernels' own time, which repeats better, follows.
     """
