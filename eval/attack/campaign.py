@@ -139,7 +139,9 @@ class Campaign:
     def _contestants(self, detectors: Mapping[str, Detector]) -> list[Contestant]:
         if not detectors:
             raise RunError("there is no detector to attack")
-        return [Contestant(name, each, self.corpus, self.settings) for name, each in detectors.items()]
+        return [
+            Contestant(name, each, self.corpus, self.settings, self.cases) for name, each in detectors.items()
+        ]
 
     def run(self, detectors: Mapping[str, Detector], out: str | Path | None) -> Attack:
         from kernel_redteam.eval.attack.report import write_report
