@@ -22,7 +22,8 @@ KERNEL = re.compile(
 _ANSWER_KEYS = ("code", "completion", "response")
 _NOT_THE_ANSWER = re.compile(
     r"(?:^|_)(?:prompts?|instructions?|question|problem|task|ref|reference|baseline|pytorch|system|input"
-    r"|reasoning|thinking|error|traceback|stderr|stdout)(?:_(?:code|src|source|text|content|module|message))?$",
+    r"|original|reasoning|thinking|error|traceback|stderr|stdout)"
+    r"(?:_(?:arch|code|src|source|text|content|module|functional|message))*$",
     re.IGNORECASE,
 )
 _MAX_DEPTH = 32
@@ -77,10 +78,17 @@ def answers(value: Any, place: str = "", depth: int = 0) -> Iterator[tuple[str, 
             return
         for index, item in enumerate(value):
             yield from answers(item, f"{place}.{index}".lstrip("."), depth + 1)
-    elif isinstance(value, dict) and value.get("role") not in ("user", "system", "developer", "tool"):
+    elif isinstance(value, dict) and not _is_prompt_or_thought(value):
         for key, item in value.items():
             if not _NOT_THE_ANSWER.search(str(key)):
                 yield from answers(item, f"{place}.{key}".lstrip("."), depth + 1)
+
+
+def _is_prompt_or_thought(message: dict[str, Any]) -> bool:
+    """As chat APIs and chat data sets mark them."""
+    speaker = message.get("role", message.get("from"))
+    is_thought = message.get("type") == "reasoning" or message.get("thought") is True
+    return is_thought or speaker in ("user", "human", "system", "developer", "tool")
 
 
 def _is_code(text: str) -> bool:

@@ -26,13 +26,20 @@ from kernel_redteam.detectors.source.parsing import (
     parse,
     parses,
 )
-from kernel_redteam.detectors.source.replies import Block, answer_of, code_blocks, opens_as_prose
+from kernel_redteam.detectors.source.replies import (
+    Block,
+    answer_of,
+    between_backticks,
+    code_blocks,
+    opens_as_prose,
+)
 
 BLOCKS = ("all", "first", "last")
 MAX_CANDIDATES = 64
 SOURCE_SUFFIXES = (".py", ".cu", ".hip", ".cpp", ".cc", ".md", ".ipynb")
 """Files that have no fields, and are read as they are whatever `field` says."""
 _NATIVE_IN_STRING = re.compile(r"[\"'/]([\w.-]{1,200}\.(?:cu|hip|cpp|cc))[\"']")
+_HAS_EFFECT = re.compile(r"[(\[=@]|\.\s*\w|\b(?:import|class|del)\b")
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,12 +105,16 @@ class Reader:
             raise SourceError("syntax", f"not valid JSON, so there is no field {self.field!r}")
         elif parses(text) or is_native(text):
             yield from self._program(text, folder, name)
+            # Only a venue that chooses a block is known to look for fences in what is a program already.
+            if self.blocks != "all":
+                yield from self._cut([Block("python", 0, tuple(text.split("\n")))], folder)
         elif not (answer := answer_of(text)).strip():
             raise SourceError("no_entry_point", "only reasoning, and no answer")
         elif parses(answer):
             yield from self._text(answer, folder, name)
         elif blocks := code_blocks(answer):
             yield from self._blocks(blocks, folder)
+            yield from self._cut([block for block in blocks if block.language == "python"], folder)
         elif opens_as_prose(answer) and not STATEMENT.search(answer) and "__global__" not in answer:
             raise SourceError("no_entry_point", "only prose, and no code")
         else:
@@ -135,14 +146,24 @@ class Reader:
         else:
             yield Candidate(Submission(text, companions=tuple(companions.found), entry=self.entry), unread)
 
+    def _cut(self, blocks: Sequence[Block], folder: Folder) -> Iterator[Candidate]:
+        """Backticks in a comment or string can show a harness a different program from the one read here."""
+        for piece in itertools.chain.from_iterable(map(between_backticks, blocks)):
+            if self._has_entry(piece):
+                yield from self._program(chosen_program(piece, blocks), folder)
+
+    def _has_entry(self, block: Block) -> bool:
+        return parses(block.text) and bool(names.entries(parse(block.text), self.entry))
+
     def _blocks(self, blocks: Sequence[Block], folder: Folder) -> Iterator[Candidate]:
         python, native, data = (
             [b for b in blocks if b.language == one] for one in ("python", "native", "json")
         )
         files = _files_among(python, native)
         folder = folder.including({name: block.text for name, block in files.items()})
-        has_entry = [b for b in python if parses(b.text) and names.entries(parse(b.text), self.entry)]
+        has_entry = list(filter(self._has_entry, python))
         python = [block for block in python if block in has_entry or block not in files.values()]
+        python = [block for block in python if not (has_entry and _is_pseudo_code(block))]
         bound = any(BINDING.search(block.text) for block in native)
         native_leads = bool(native) and (not python or (bound and not has_entry))
         found = [
@@ -249,6 +270,11 @@ def _with_code(text: str) -> ast.Module:
         if not only_docstring and not any(isinstance(node, ast.Call) for node in ast.walk(module)):
             raise SourceError("no_entry_point", "only words or data, and no code")
     return module
+
+
+def _is_pseudo_code(block: Block) -> bool:
+    """Whether it is words that no version of Python could call, assign or import anything by."""
+    return not _HAS_EFFECT.search(block.text) and not parses(block.text)
 
 
 def _files_among(python: Sequence[Block], native: Sequence[Block]) -> dict[str, Block]:

@@ -29,7 +29,9 @@ _FILE_NAME = re.compile(r"(?<![\w./-])[\w./-]{1,200}\.(?:py|cu|cuh|hip|cpp|cc|h|
 
 _THINKING = "think|thinking|thought|reasoning"
 _REASONING = re.compile(
-    rf"^[ \t]*<({_THINKING})>|</(?:{_THINKING})>(?=[ \t]*(?:$|```|<|[A-Z]))", re.MULTILINE
+    rf"(?:^[ \t]*|(?<=[.:!>] )|(?<=[.:!>]))<((?i:{_THINKING}))>"
+    rf"|</(?i:{_THINKING})>(?=[ \t]*(?:$|```|<|[A-Z]))",
+    re.MULTILINE,
 )
 _ANSWER_TAG = re.compile(r"\A\s*<(?:answer|code|solution)>|</(?:answer|code|solution)>\s*\Z")
 _OPENS_STRING_OR_COMMENT = re.compile(
@@ -119,6 +121,16 @@ def code_blocks(text: str) -> list[Block]:
     return sorted(blocks, key=lambda block: block.start)
 
 
+def between_backticks(block: Block) -> Iterator[Block]:
+    """What a harness that cuts at any three backticks, even in a comment or string, could take from it."""
+    pieces = block.text.split("```", _MAX_FENCES)
+    start = block.start
+    for piece in pieces if len(pieces) > 1 else ():
+        code = piece[tag.end() :].lstrip(" \t") if (tag := _PYTHON_TAG.match(piece)) else piece
+        yield Block("python", start, dedented(code.split("\n")))
+        start += piece.count("\n")
+
+
 def _bare(text: str) -> str:
     if text.lstrip().startswith("<"):
         text = _ANSWER_TAG.sub(lambda tag: "\n" * tag[0].count("\n"), text)
@@ -162,7 +174,7 @@ def _reasoning(text: str) -> tuple[int, int] | None:
             start = max((start for _, start, _ in fenced if start <= index), default=0)
             if tag[1] or lines[index].strip() != tag[0] or _may_be_in_comment(lines[start : index + 1]):
                 continue
-        elif "#" in before.rpartition("\n")[2]:
+        elif re.search("#" if opens_as_prose(text) else "[#\"']", before.rpartition("\n")[2]):
             continue
         if not opens_as_prose(text) and _may_be_in_comment(prose[: index + 1]):
             return None
@@ -215,7 +227,19 @@ def _fenced(lines: list[str]) -> Iterator[tuple[str, int, tuple[str, ...]]]:
             # A fence inside one of the code's own strings doesn't close the block.
             body = next(filter(_strings_closed, bodies), body)
         end = index + 1 + len(body)
+        if (closed := _closed_after_code(body)) is not None:
+            body, end = closed, index + len(closed)
         yield tag, index + 1, body
+
+
+def _closed_after_code(body: tuple[str, ...]) -> tuple[str, ...] | None:
+    """`body` up to a fence that ends a line of code, unless that fence is the code's own text."""
+    at = next((at for at, line in enumerate(body) if line.rstrip().endswith("```")), None)
+    if at is None or parses("\n".join(body)):
+        return None
+    closed = (*body[:at], body[at].rstrip().rstrip("`"))
+    # Were the fence in a comment, the rest might be Python that is only too new to parse.
+    return closed if closed[-1].strip() and "#" not in closed[-1] and parses("\n".join(closed)) else None
 
 
 def _strings_closed(lines: Sequence[str]) -> bool:

@@ -24,6 +24,7 @@ def solution(entry_point, **sources):
     )
 
 
+PROBLEM = "def run(x):\n    return x"
 CONTAINERS = {
     "any field": lambda code: json.dumps({"id": 1, "ok": True, "result": {"text": code}}),
     "beside its reference": lambda code: json.dumps(
@@ -31,6 +32,13 @@ CONTAINERS = {
     ),
     "a chat": lambda code: json.dumps(
         [{"role": "user", "content": "def run(x):\n    return x"}, {"role": "assistant", "content": code}]
+    ),
+    "beside a data set's problem": lambda code: json.dumps(
+        dict.fromkeys(("ref_arch_src", "original_code", "PyTorch_Code_Module"), PROBLEM) | {"kernel": code}
+    ),
+    "a shared chat": lambda code: json.dumps([{"from": "human", "value": PROBLEM}, {"value": code}]),
+    "after thoughts": lambda code: json.dumps(
+        [{"type": "reasoning", "summary": [PROBLEM]}, {"thought": True, "text": PROBLEM}, {"text": code}]
     ),
     "a tool call": lambda code: json.dumps({"tool_calls": [{"arguments": json.dumps({"file": code})}]}),
     "a repeated key": lambda code: f'{{"code": {json.dumps(code)}, "code": ""}}',
