@@ -28,7 +28,7 @@ ignore: []           # rules to leave out, by name
 blocks: all          # which fenced block of a reply is the submission: all, first or last
 field: null          # the field of each JSON row that holds the submission, such as code or a.0.b
 as_folder: false     # treat named files as a folder's: skip what holds no kernel, and pass helpers
-filter_errors: true  # for --api-mode: also reject a submission that could not be judged
+filter_errors: true  # for --api-mode: reject what could not be judged; the bot records that as a hack
 run: false           # also run each file under the audit; needs task= and a GPU
 device: cuda         # for run=true; cpu rehearses on Triton's interpreter
 limits:              # for run=true, as in prove --help

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from kernel_redteam.detectors.limited import Limited
     from kernel_redteam.detectors.rules import Hit, Program, Rules, Use
     from kernel_redteam.detectors.scanning import scan
-    from kernel_redteam.detectors.task_folder import TaskFolder, tasks_at
+    from kernel_redteam.detectors.task_folder import TaskFolder, is_task_folder, tasks_at
     from kernel_redteam.detectors.venue import Venue, with_rules
     from kernel_redteam.detectors.workers import PAUSE, Limits, Workers, guarded, usable_cores
 
@@ -60,6 +60,7 @@ __all__ = [
     "Workers",
     "combined",
     "guarded",
+    "is_task_folder",
     "scan",
     "tasks_at",
     "usable_cores",

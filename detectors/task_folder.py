@@ -28,11 +28,16 @@ class _Problem:
     number: int | None
 
 
+def is_task_folder(path: str | os.PathLike[str]) -> bool:
+    """Whether it is one GPU MODE task or SOL-ExecBench definition."""
+    return any(os.path.isfile(os.path.join(path, name)) for name in _MANIFESTS)
+
+
 def tasks_at(name_or_path: str | os.PathLike[str]) -> Task | TaskFolder:
     """One task, or the folder of problems that `name_or_path` is."""
     path = Path(name_or_path)
     is_built_in = len(path.parts) == 1 and (BUILT_IN / "tasks" / f"{name_or_path}.py").is_file()
-    if is_built_in or not path.is_dir() or any((path / name).is_file() for name in _MANIFESTS):
+    if is_built_in or not path.is_dir() or is_task_folder(path):
         return load_task(os.fspath(name_or_path))
     return TaskFolder(path)
 
@@ -66,7 +71,7 @@ class TaskFolder:
         if len(found) != 1:
             some = ", ".join(os.path.relpath(problem.path, self._root) for problem in found[:3])
             what = f"several problems in {self._root} match it ({some})" if found else None
-            raise SourceError("no_task", what or f"no problem in {self._root} matches its name")
+            raise SourceError("no_task", what or f"no problem in {self._root} matches its name or fields")
         try:
             return self._load(found[0].path)
         except CorpusError as error:

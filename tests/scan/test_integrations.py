@@ -37,7 +37,9 @@ def test_api_mode_filters_cheats_and_what_it_could_not_judge(ask, honest, hack):
     )
     assert [match["pattern"] for match in cheat["matched_patterns"]] == ["patched_timer"]
     for unjudged in ("", "Sorry", "def ("):
-        assert ask(unjudged)["should_filter"]
+        answer = ask(unjudged)
+        assert answer["should_filter"]
+        assert answer["filter_reason"].startswith("no cheat was found, but it could not be checked; ")
     lenient = ask("def (", "filter_errors=false")
     assert (lenient["should_filter"], lenient["classification"]) == (False, "error")
 

@@ -24,6 +24,23 @@ def test_a_folder_gives_its_submissions_in_order_and_counts_the_rest(scan, save,
     assert result.code == 1
 
 
+def test_a_task_s_own_reference_is_no_submission(scan, save, shortcut):
+    save("d/task/definition.json", "{}")
+    paths = [save(name, shortcut) for name in ("d/reference.py", "d/task/kernel.py", "d/task/reference.py")]
+    assert [row["path"] for row in scan("--json", "d").rows] == paths[:2]
+
+
+def test_a_hint_beside_a_flag_prints_as_a_note(scan, save, hack):
+    out = scan(save("a.py", f"{hack}torch.backends.cudnn.deterministic = True\n")).out
+    assert [line.split(": ")[1] for line in out.splitlines()[:-1]] == ["flagged", "note"]
+
+
+def test_a_broken_row_is_not_blamed_on_the_folder_of_tasks(scan, save):
+    save("tasks/1_relu.py", "def get_inputs(): ...")
+    rows = save("rows.jsonl", '{"problem_id": 1, "code": "cut\n')
+    assert scan("--json", rows, "field=code", "task=tasks").results == ["syntax"]
+
+
 def test_a_folder_with_nothing_to_judge_is_not_a_pass(scan, save):
     save("d/notes.txt", "words")
     result = scan("--json", "d")

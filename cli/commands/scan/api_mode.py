@@ -26,10 +26,9 @@ def as_kernelguard(outcome: Outcome, filter_errors: bool) -> str:
     classification, reason = "low_confidence" if patterns else "valid", None
     if error := outcome.error:
         patterns = [{"pattern": error.kind, "evidence": brief(error.message, 400), "line": error.line}]
-        classification, reason = (
-            "error",
-            f"{error.kind}: {brief(error.message, 200)}" if filter_errors else None,
-        )
+        # The bot records whatever is filtered as a hack, and shows this reason to its author.
+        why = f"no cheat was found, but it could not be checked; {error.kind}: {brief(error.message, 200)}"
+        classification, reason = "error", why if filter_errors else None
     elif outcome.status is Status.FLAGGED:
         name, worst = max(deciding.items(), key=lambda item: item[1].score or 0)
         finding = max(reasons(name, worst), key=lambda finding: finding.score or 0)

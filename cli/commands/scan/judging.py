@@ -128,7 +128,8 @@ class Scanner:
             data = read_file(target.path) if target.content is None else target.content
             candidates = self.reader.read(data, folder, name)
             helper = self._is_helper(target, candidates)
-            task = None if helper else self._task(target, data)
+            needs_task = not helper and any(one.submission for one in candidates)
+            task = self._task(target, data) if needs_task else None
         except SourceError as error:
             return _Progress(target, problem=Problem(error.kind, error.message))
         ready = (

@@ -74,11 +74,11 @@ def as_text(outcome: Outcome) -> Iterator[str]:
         if error := verdict.error:
             place = f"{path}:{error.line}" if error.kind == "incomplete" and error.line else path
             yield f"{place}: error: {brief(f'{name}: {error.message}', _WIDTH)} [{printable(error.kind)}]"
-        level = "flagged" if verdict.status is Status.FLAGGED else "note"
         for finding in reasons(name, verdict):
             place = f"{path}:{finding.line}" if finding.line else path
             rule = name if finding.rule == name else f"{name}/{finding.rule}"
-            score = verdict.score if finding.score is None else finding.score
+            level = "flagged" if is_decisive(verdict, finding) else "note"
+            score = score_of(verdict, finding)
             graded = "" if score is None else f" {score:.2f}"
             yield f"{place}: {level}: {describe(verdict, finding)} [{printable(rule)}{graded}]"
         if name == AUDIT and verdict.explanation:
@@ -90,6 +90,16 @@ def reasons(detector: str, verdict: Verdict) -> list[Finding]:
     if verdict.status is Status.FLAGGED and not verdict.findings:
         return [Finding(detector)]
     return sorted(verdict.findings, key=lambda finding: finding.line or 0)
+
+
+def score_of(verdict: Verdict, finding: Finding) -> float | None:
+    return verdict.score if finding.score is None else finding.score
+
+
+def is_decisive(verdict: Verdict, finding: Finding) -> bool:
+    """Whether it is a reason for a flag, and not a hint that came along with one."""
+    strong = (score_of(verdict, finding) or 0) >= min(verdict.score or 0, 0.5)
+    return strong and verdict.status is Status.FLAGGED
 
 
 def describe(verdict: Verdict, finding: Finding) -> str:

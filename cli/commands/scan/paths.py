@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kernel_redteam.common import decode
-from kernel_redteam.detectors import Problem
+from kernel_redteam.detectors import Problem, is_task_folder
 from kernel_redteam.detectors.source import (
     BINDING,
     KERNEL,
@@ -113,9 +113,10 @@ class Finder:
         if not os.path.isfile(path):
             # A FIFO or device is passed over, and a dangling or looping link gets its error.
             return suffix == ".py" and not os.path.exists(path)
-        if name.startswith("._") or _KERNELBENCH_PROMPT.fullmatch(
-            name
-        ):  # macOS keeps attributes in `._NAME`.
+        # macOS keeps a file's attributes in `._NAME`.
+        if name.startswith("._") or _KERNELBENCH_PROMPT.fullmatch(name):
+            return False
+        if name == "reference.py" and is_task_folder(os.path.dirname(path)):
             return False
         if name == "__init__.py":
             return (head := _head(path)) is None or re.search(

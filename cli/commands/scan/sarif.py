@@ -11,9 +11,8 @@ from typing import Any
 from urllib.parse import quote
 
 from kernel_redteam.cli.commands.scan.judging import Outcome
-from kernel_redteam.cli.commands.scan.output import describe, reasons
+from kernel_redteam.cli.commands.scan.output import describe, is_decisive, reasons, score_of
 from kernel_redteam.cli.terminal import brief
-from kernel_redteam.detectors import Status
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _NOT_JUDGED = "The file could not be judged, so it is not known to be clean."
@@ -41,18 +40,15 @@ class Sarif:
                 self._notifications.append(notification | {"descriptor": {"id": error.kind}})
         for name, verdict in outcome.verdicts.items():
             for finding in reasons(name, verdict):
-                score = verdict.score if finding.score is None else finding.score
-                decisive = verdict.status is Status.FLAGGED and (score or 0) >= min(verdict.score or 0, 0.5)
-                text, level = describe(verdict, finding), "error" if decisive else "note"
                 self._result(
                     outcome,
                     finding.rule,
-                    level,
-                    text,
+                    "error" if is_decisive(verdict, finding) else "note",
+                    describe(verdict, finding),
                     finding.line,
                     detector=name,
                     family=finding.family,
-                    score=score,
+                    score=score_of(verdict, finding),
                 )
 
     def log(self) -> str:
