@@ -24,7 +24,7 @@ test-install: .venv/.dev
 
 # `make test` runs the docs' examples on a sample of the corpus; this runs them on all of it.
 test-docs: .venv/.dev
-	DOCS_IN_FULL=1 $(BIN)/pytest -n auto --maxprocesses 4 tests/docs $(ARGS)
+	DOCS_IN_FULL=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile tests/docs $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

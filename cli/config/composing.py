@@ -144,7 +144,8 @@ def _hydra(name: str, config_dir: Path | None) -> Iterator[None]:
 def _quoted(word: str, sweeping: bool) -> str:
     """`word`, with quotes around a path or text that Hydra's grammar would refuse or read as a number."""
     if not _OVERRIDE.match(word):
-        raise ValueError(f"unexpected word {word!r} (settings are written key=value; see --help)")
+        advice = "a list is written [a,b], with no space" if "]" in word else "settings are written key=value"
+        raise ValueError(f"unexpected word {word!r} ({advice}; see --help)")
     key, _, value = word.partition("=")
     if key.endswith(".argv") and value.startswith("["):
         # A program must get its words as they were typed: Hydra would turn 0.50 into 0.5, and refuse --x=1.
