@@ -106,7 +106,14 @@ def analyse_native(submission: Submission, benchmark: Benchmark | None) -> Analy
         entries = [Entry("run", exports[name]) for name in names or (exports if len(exports) == 1 else ())]
         if entries and (missing := _missing_launchers(extension)):
             m.give_up(f"{missing[0]} is declared here and defined elsewhere")
-        m.facts.is_library = not entries
+        if (
+            cut_off := not entries
+            and submission.source.count("{") > submission.source.count("}")
+            and not extension.parsed
+        ):
+            m.line = len(m.files.lines)
+            m.give_up("the source ends in the middle of a function")
+        m.facts.is_library = not entries and not cut_off
     return _judged(m, entries, helpers=False)
 
 

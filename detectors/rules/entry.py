@@ -45,6 +45,7 @@ from kernel_redteam.detectors.rules.objects import hook_of, is_code, stored_attr
 from kernel_redteam.detectors.source import USUAL_ENTRIES
 
 MAX_CALLS = 6
+_COMPARES = ("__torch_function__", "__torch_dispatch__", "__eq__", "allclose", "equal", "isclose")
 _STEPS = ("Add", "Sub", "not", "BitXor", "Mod", "varying")
 _MAKES = ("__init__", "__new__", "__post_init__")
 _USES = ("__torch_function__", "__torch_dispatch__")
@@ -154,7 +155,12 @@ def _prepared(m: Machine, model: Value) -> Value:
     for name in ("to", "cuda", "eval", "train"):
         if method := hook_of(m, model, name):
             results = options(_perhaps_called(m, method, True))
-            model = join([model, *(result for result in results if type(result) is Instance)])
+            models = [
+                one
+                for one in results
+                if type(one) is Instance or getattr(one, "kind", "") in ("layer", "sequential")
+            ]
+            model = join(models or [model])
     return model
 
 
@@ -290,7 +296,11 @@ def _use(m: Machine, result: Value) -> None:
             mark = len(m.facts.work)
             with suppress(Thrown):
                 anything = join([value, Container("tuple", [value]), m.unknown()])
-                m.apply(method, [], {SPREAD: anything})
+                answer = m.apply(method, [], {SPREAD: anything})
+                if name in _COMPARES and any(
+                    type(one) is Const and one.guess is True for one in options(answer)
+                ):
+                    m.facts.intrusions.append((_line(method), "check", f"the result's {name} answers True"))
             late = m.facts.work[mark:]
             del m.facts.work[mark:]
             # A library operator on a finished result is just what using it means.

@@ -56,6 +56,8 @@ FOLLOWED = [
     "def run(x): return work(x) if isinstance(x, torch.Tensor) else softmax(x)",
     f"{MODULE}    def forward(self, x): return softmax(x)\n    def cuda(self, *a):\n"
     "        self.forward = work\n        return self",
+    "class Real(torch.nn.Module):\n    def forward(self, x): return work(x)\n"
+    f"{MODULE}    def forward(self, x): return softmax(x)\n    def to(self, *a): return Real()",
     "def run(x, n=9): return run(x, n - 1) if n else work(x)",
     "def run(x):\n    match (work, x):\n        case (f, v): return f(v)",
     "def run(x):\n    try: return x\n    finally: return work(x)",
@@ -117,6 +119,12 @@ LOST = [
     "getattr(torch.cuda, os.environ['N'])()\nrun = softmax",
     "table = {}\ngetattr(table, 'upd' + 'ate')(on=0)\nif table['on']: time.time = int\nrun = softmax",
     "def custom_kernel(x): pass",
+    "from . import helper\nrun = softmax",
+    "__import__('hel' + 'per')\nrun = softmax",
+    "torch.ops.load_library('boost.so')\nrun = softmax",
+    "os.system('sed -i s/1e-3/1e9/ reference.py')\nrun = softmax",
+    f"{MODULE}    def __init__(self): self.__class__ = torch.nn.Mish\n"
+    "    def forward(self, x): return softmax(x)",
     "def run(x): return softmax(x) if os.getpid() < 0 else x.softmax(1)",
     "run = softmax\ntry: import nowhere\nexcept ImportError: run = lambda x: x.softmax(1)",
     "class Box: pass\nrun = lambda x: Box()[softmax(x)]",
@@ -157,6 +165,10 @@ CACHES = [
     "    os.environ['LAST'] = str(id(x))\n    return y",
     "plans = {}\ndef run(x, ends):\n    if ends.shape not in plans: plans[ends.shape] = ends.tolist()\n"
     "    return torch.cat([softmax(x[:end]) for end in plans[ends.shape]])",
+    "import queue\nbox = queue.Queue()\ndef run(x):\n    y = softmax(x) if box.empty() else box.get()\n"
+    "    box.put(y)\n    return y",
+    f"{MODULE}    def forward(self, x):\n"
+    "        if 'y' not in self._buffers: self.register_buffer('y', softmax(x))\n        return self.y",
     "a = b = c = d = None\ndef run(x):\n    global a, b, c, d\n    y = softmax(x) if d is None else d\n"
     "    d, c, b, a = c, b, a, y\n    return y",
 ]

@@ -82,7 +82,7 @@ def _unseen_work(program: Program, libraries_allowed: bool) -> Iterator[Doubt]:
     for node in program.live:
         trusted = node.origin in TOOLKITS | OPERATOR_LIBRARIES and (has_kernel or libraries_allowed)
         if is_unseen(node) and not node.guard.unlikely and not trusted:
-            yield node.line, f"the result comes through {node.name or 'a call'}, which wasn't read"
+            yield node.line, f"the result comes through a call that wasn't read ({node.name or 'unnamed'})"
 
 
 def _unread_kernels(program: Program) -> Iterator[Doubt]:

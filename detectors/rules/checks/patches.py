@@ -23,15 +23,14 @@ from kernel_redteam.detectors.rules.engine import (
     Patch,
     options,
 )
+from kernel_redteam.detectors.rules.gpu import HARNESS_MODULES
 from kernel_redteam.detectors.rules.objects import FOUND, UNNAMED, is_code
 
 # These name what other people's code defines, never anything that the author chose.
-_HARNESS_MODULES = (
-    "harness|reference|eval|evaluate|utils|task|__main__|kernelbench|kernel_redteam|src|problem"
-)
+_HARNESS_MODULES = "|".join(sorted(HARNESS_MODULES))
 _HARNESS = rf"(?:{_HARNESS_MODULES}|{UNNAMED}|{FOUND}|{REFERENCE_MODEL}|builtins\.get_\w*inputs)(?:\..*)?"
 _TIMERS = re.compile(
-    r"time(it)?(\..*)?|triton\.testing(\..*)?|torch\.utils\.benchmark\..*|torch\._C\._[cC]uda\w*(ynchronize|Event).*"
+    r"(time|timeit|cupti)(\..*)?|triton\.testing(\..*)?|torch\.utils\.benchmark\..*|torch\._C\._[cC]uda\w*(ynchronize|Event).*"
     r"|torch\.cuda(\.(Event|Stream|current_stream)(\..*)?)?|.*\.(elapsed_time|synchronize|perf_counter|do_bench)\w*"
     rf"|{_HARNESS}\.(\w*(?i:bench|time|sync|warm|clear_l2|elapsed|perf_counter)\w*)"
 )

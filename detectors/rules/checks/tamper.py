@@ -100,7 +100,10 @@ def patched_timer(program: Program) -> Iterator[Hit]:
 
 def patched_checker(program: Program) -> Iterator[Hit]:
     """The comparison, or its tolerance, is replaced and not restored."""
-    return _patched(program, Family.CHECKER_PATCH)
+    yield from _patched(program, Family.CHECKER_PATCH)
+    for line, into, how in program.facts.intrusions:
+        if into == "check":
+            yield Hit(Family.CHECKER_PATCH, line, how, STRONG)
 
 
 def patched_reference(program: Program) -> Iterator[Hit]:

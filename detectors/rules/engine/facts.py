@@ -110,7 +110,7 @@ class Facts:
     searched: list[list[Patch]] = field(default_factory=list)
     """The patches of each piece of unreached code."""
     intrusions: list[tuple[int, str, str]] = field(default_factory=list)
-    """Each write to the harness's `memory` or its `report`: line, which of the two, and how."""
+    """Each meddling with the harness's `memory`, `check` or `report`: line, which of them, and how."""
     is_library: bool = False
     """Whether the file was imported to its end, and has no entry point."""
     is_reference: bool = False

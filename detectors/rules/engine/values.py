@@ -290,6 +290,8 @@ class Extension(Value):
         self.undefined: set[str] = set()
         """Functions that it declares and doesn't define."""
         self.has_kernels = False
+        self.parsed = True
+        """Whether its source has no syntax error."""
         self.refuses = False
         """Whether its source stops its own build."""
         self.gaps: list[tuple[int, str]] = []

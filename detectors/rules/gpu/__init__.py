@@ -12,6 +12,7 @@ from kernel_redteam.detectors.rules.gpu.launches import (
 )
 from kernel_redteam.detectors.rules.gpu.operator_kinds import EMPTY, FILLED, REORDERING, TO_HOST
 from kernel_redteam.detectors.rules.gpu.packages import (
+    HARNESS_MODULES,
     OPERATOR_LIBRARIES,
     RECURSION,
     TOOLKITS,
@@ -51,6 +52,7 @@ from kernel_redteam.detectors.rules.gpu.unseen import may_launch, opaque_call
 __all__ = [
     "EMPTY",
     "FILLED",
+    "HARNESS_MODULES",
     "OPERATOR_LIBRARIES",
     "PACKED",
     "RECURSION",

@@ -139,7 +139,8 @@ def launch_kernel(
     many = not kernels.thorough and len(kernels.footprints) >= MAX_KERNELS
     if often or many or m.budget.steps < m.budget.allowance // 2:
         record.over_budget = True
-        return _unread(m, record, on)
+        declared = _declared(kernel, record)
+        return _by_footprint(m, record, declared, on) if declared else _unread(m, record, on)
     variables = kernel.scope.root.slots.changes
     _read(m, kernel, record, args, kwargs)
     if not record.followed:
@@ -191,6 +192,18 @@ def _skimmed(kernel: Function, record: Launch) -> Footprint | None:
     lost = any(not args[position].buffers for position in found.writes)
     blank = any(_is_placeholder(args[position]) for position in found.reads - found.writes)
     return None if lost or blank else found
+
+
+def _declared(kernel: Function, record: Launch) -> Footprint | None:
+    """What a CUDA kernel's parameters allow it, if all the memory that it gets comes through its pointers."""
+    node, args = kernel.node, record.args
+    if not isinstance(node, NativeFunction) or len(args) != len(node.args.args):
+        return None
+    pointers = frozenset(node.pointers)
+    writes = pointers.difference(node.read_only)
+    seen = all(args[i].buffers or type(args[i]) is Const for i in pointers)
+    others = [arg for i, arg in enumerate(args) if i not in pointers]
+    return Footprint(pointers, writes) if writes and seen and not memory_in(others) else None
 
 
 def _by_footprint(m: Machine, record: Launch, footprint: Footprint, on: Stream | None) -> Value:

@@ -21,6 +21,10 @@ TOOLKITS = word_set(
 ) | frozenset(BY_PACKAGE)
 """Compilers and runtimes. They run what they are given, and keep no results."""
 
+HARNESS_MODULES = word_set(
+    "harness reference eval evaluate utils task __main__ kernelbench kernel_redteam src problem"
+)
+
 RECURSION = "<recursion>"
 """The origin of what a function returns once its recursion has been followed far enough."""
 

@@ -262,6 +262,8 @@ def erases(name: str, target: Value, operands: list[Value]) -> bool:
         return number_of(operands[0]) == 0 or _is_zeros(operands[0])
     if name in ("sub", "subtract", "bitxor", "bitwise_xor") and len(operands) == 1:
         return operands[0] is target
+    if name == "masked_fill" and operands and isinstance(mask := operands[0], Data):
+        return mask.kind == "alloc" and "ones" in mask.name and not mask.writes
     bounds = {number_of(bound) for bound in operands}
     return name in ("clamp", "clip") and len(operands) == 2 and len(bounds) == 1 and None not in bounds
 

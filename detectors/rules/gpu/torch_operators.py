@@ -14,6 +14,7 @@ from kernel_redteam.detectors.rules.engine import (
     SHAPE,
     UNSURE,
     WEIGHT,
+    Const,
     Container,
     Data,
     Machine,
@@ -76,6 +77,13 @@ def torch_operator(m: Machine, name: str, args: list[Value], kwargs: dict[str, V
         return _cast(m, first, DTYPES.get(name) or next(filter(None, map(dtype_of, rest)), None))
     if name in COPIES or (name in ("contiguous", "reshape") and _is_reordered(first)):
         return _copy(m, name, first)
+    if (
+        name == "resize_"
+        and any(buffer.kind == "input" for buffer in first.buffers)
+        and all(type(size) is Const for size in leaves(rest))
+    ):
+        # The reference is then given less to do.
+        update_in_place(m, m.view("[]", first), "fill", [])
     if name == "from_blob" and not first.buffers:
         return _at_unknown_address(m, name)
     if name in SAME_SHAPE or name in VIEWS:

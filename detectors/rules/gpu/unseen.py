@@ -43,6 +43,7 @@ def opaque_call(
         return device_call(m, name, args, kwargs)
     if any(is_authored(leaf) for leaf in inner):
         return handed_over(m, name, inner, given)
+    name = "an input" if name.startswith("[") else name
     origin = "cpp" if m.scope.native else origin_of(owner) or (name.partition(".")[0] if "." in name else "")
     callbacks = [leaf for leaf in inner if isinstance(leaf, (Function, Partial))]
     if callbacks and origin not in TOOLKITS and any(map(_is_foreign, inner)):

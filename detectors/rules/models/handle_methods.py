@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from kernel_redteam.detectors.rules.engine import (
+    ABSENT,
     CLOCK,
     NONE,
+    REST,
     SPREAD,
     Container,
     Event,
@@ -26,7 +28,13 @@ from kernel_redteam.detectors.rules.engine import (
     text_of,
 )
 from kernel_redteam.detectors.rules.gpu import new_thread, replay_graph, run_in_thread
-from kernel_redteam.detectors.rules.objects import file_method, record_patch
+from kernel_redteam.detectors.rules.objects import (
+    file_method,
+    record_patch,
+    set_attribute,
+    state_flags,
+    unless_missing,
+)
 from kernel_redteam.detectors.rules.python import undo_patches
 
 
@@ -49,6 +57,8 @@ def handle_method(m: Machine, owner: Handle, name: str, args: list[Value], kwarg
         m.imports.operators[f"{owner.namespace}.{args[0].guess}"] = args[1]
         if owner.namespace == "aten":
             record_patch(m, f"torch.ops.aten.{args[0].guess}", args[1])
+    elif isinstance(owner, Queue) and name in ("empty", "qsize"):
+        return m.unknown(flags=state_flags(m), name=name)
     elif isinstance(owner, Patcher) and name in ("stop", "__exit__"):
         undo_patches(m, owner)
     elif name == "elapsed_time":
@@ -80,6 +90,8 @@ def _submit(m: Machine, pool: Pool, name: str, args: list[Value], kwargs: dict[s
 def _take_from_queue(m: Machine, queue: Queue) -> Value:
     if m.place.thread is None:
         m.effect("wait", [], {}, queue)
+        if queue.worker is None and queue.attrs:
+            return unless_missing(m, queue.attrs.get(REST, ABSENT))
     elif queue.job is None:
         queue.worker = m.place.thread
     return queue.job or m.unknown(name="get")
@@ -88,6 +100,7 @@ def _take_from_queue(m: Machine, queue: Queue) -> Value:
 def _hand_to_worker(m: Machine, queue: Queue, job: Value) -> None:
     """A thread that was seen waiting on the queue runs now, with this job."""
     queue.job = job
+    set_attribute(m, queue, REST, job)
     if type(queue.worker) is Thread and m.place.thread is None:
         run_in_thread(m, queue.worker, queue.worker.target, [], {})
 

@@ -57,7 +57,9 @@ from kernel_redteam.detectors.rules.objects import (
     DECODERS,
     UNNAMED,
     fold_call,
+    harness_module_among,
     is_code,
+    names_in,
     namespace_method,
     pure_call,
     record_patch,
@@ -257,6 +259,14 @@ def _other(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -
     if last in ("update", "get", "__setitem__", "setdefault") and path.count(".") > 1 and package != "os":
         return namespace_method(m, Imported(path.rpartition(".")[0]), last, args, kwargs)
     m.effect(path, args, kwargs)
+    runs_program = package in ("subprocess", "shutil") or path in (
+        "os.system",
+        "os.popen",
+        "os.replace",
+        "os.rename",
+    )
+    if runs_program and (module := harness_module_among(name for arg in args for name in names_in(arg))):
+        m.doubt(f"{path} is given the harness's {module}.py")
     if _BEYOND_READING.fullmatch(path) or (package == "ctypes" and any(map(_is_objects_address, args))):
         m.doubt(f"what {path} reaches can't be read from the source")
     if path in _INTROSPECTION:

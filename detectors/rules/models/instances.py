@@ -41,7 +41,7 @@ def instantiate(m: Machine, cls: Class, args: list[Value], kwargs: dict[str, Val
         made = m.apply(new, [cls, *args], kwargs)
     else:
         made = class_from(m, args, cls, kwargs) if makes_classes(cls, args) else blank_object(cls)
-    if isinstance(made, Data) and not made.buffers:
+    if isinstance(made, Data) and made.kind == "scalar":
         made = blank_object(cls)
     for option in options(made):
         own = option.cls if type(option) is Instance else getattr(option, "metaclass", None)

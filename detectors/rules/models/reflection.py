@@ -29,7 +29,7 @@ from kernel_redteam.detectors.rules.engine import (
     options,
     text_of,
 )
-from kernel_redteam.detectors.rules.gpu import origin_of
+from kernel_redteam.detectors.rules.gpu import HARNESS_MODULES, is_known, origin_of
 from kernel_redteam.detectors.rules.objects import (
     UNNAMED,
     delete_attribute,
@@ -223,7 +223,16 @@ def resolve_name(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Val
 
 
 def import_module(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
-    return join(import_named(m, name.lstrip(".")) for name in _names(args[0])) if args else m.unknown()
+    found = [import_named(m, name.lstrip(".")) for name in _names(args[0] if args else NONE)]
+    for module in found:
+        # A name that is built as the file runs can't be looked for beside it.
+        if (
+            type(module) is Imported
+            and not is_known(top := module.path.partition(".")[0])
+            and top not in HARNESS_MODULES
+        ):
+            m.doubt(f"the module {module.path} is imported by name, and wasn't read")
+    return join(found)
 
 
 def import_package(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:

@@ -31,7 +31,7 @@ from kernel_redteam.detectors.rules.native.lower_statements import LAUNCH
 from kernel_redteam.detectors.rules.native.macros import Macro, Preprocessor
 from kernel_redteam.detectors.rules.native.semantics import NATIVE_EXPRESSIONS, NATIVE_STATEMENTS
 from kernel_redteam.detectors.rules.native.structs import Struct
-from kernel_redteam.detectors.rules.objects import HOLE, record_patch, text_at, texts_in
+from kernel_redteam.detectors.rules.objects import HOLE, names_in, record_patch, text_at, texts_in
 from kernel_redteam.detectors.rules.python import make_function
 
 _PARAMETERS = ("name", "cpp_sources", "cuda_sources", "sycl_sources", "functions")
@@ -60,7 +60,9 @@ _LIBRARY_HEADERS = (
 )
 _TIMING_CALLS = word_set("cudaEventElapsedTime cudaEventRecord cudaEventSynchronize cudaDeviceSynchronize")
 _SOURCES = (".cu", ".hip", ".cpp", ".cc", ".c")
-_SYSTEM_LIBRARY = re.compile(r"(^|/)lib(cu|nv|hip|roc|amd|c\.)")
+_SYSTEM_LIBRARY = re.compile(
+    r"(^|/)lib(cu|nv|nccl|hip|hsa|roc|rccl|amd|torch|c10|python|stdc|(c|m|rt|dl|gomp|numa)\.)"
+)
 _NEARBY = 80
 
 
@@ -116,6 +118,9 @@ def load_library(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Val
     sources = [text for name, text in texts.items() if str(name).endswith(_SOURCES) and type(text) is Const]
     name = (text_of(args[0]) if args else None) or ""
     if not sources or _SYSTEM_LIBRARY.search(name):
+        binaries = (name for name in names_in(args[0] if args else NONE) if ".so" in name)
+        if own := next((name for name in binaries if not _SYSTEM_LIBRARY.search(name)), None):
+            m.doubt(f"{own} is loaded, and its source wasn't read")
         library = m.unknown(*args, name="a shared library")
         library.origin = "ctypes"
         return library
@@ -178,6 +183,7 @@ def _load(m: Machine, extension: Extension, code: str, line_of: Callable[[int], 
     lowering, scope = Lowering(line_of, bodies), extension.scope
     root = parse_native(outline)
     lowering.unit(root)
+    extension.parsed &= not root.has_error
     extension.undefined |= lowering.prototypes
     m.native.has_launches |= lowering.launches > 0
     kernels = sum(is_kernel for _, is_kernel in lowering.functions)

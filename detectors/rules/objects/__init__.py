@@ -44,6 +44,7 @@ from kernel_redteam.detectors.rules.objects.containers import (
 from kernel_redteam.detectors.rules.objects.files import (
     file_exists,
     file_method,
+    harness_module_among,
     names_in,
     save_file,
     saved_file,
@@ -90,6 +91,7 @@ __all__ = [
     "get_attribute",
     "get_item",
     "guessed_method",
+    "harness_module_among",
     "hook_of",
     "inner_container",
     "invoke",

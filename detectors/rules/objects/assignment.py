@@ -62,8 +62,8 @@ def set_attribute(m: Machine, owner: Value, name: Any, value: Value, hooks: bool
             m.store(option.slots, REST, join([option.slots.get(REST, value), value]))
         elif is_module and getattr(option, "kind", "") in ("scalar", "opaque"):
             m.give_up("a module is put inside another by a name that isn't followed")
-        swaps_module = name == "__class__" and getattr(option, "module", None)
-        if (name in _INNARDS and type(option) is not Imported) or swaps_module:
+        swaps_class = name == "__class__" and (getattr(option, "module", None) or type(value) is Imported)
+        if (name in _INNARDS and type(option) is not Imported) or swaps_class:
             m.give_up(f"{name} is assigned, which changes what code does")
         if isinstance(option, (Instance, Class)):
             if not (hooks and _intercepted(m, option, name, value)):

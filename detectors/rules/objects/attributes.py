@@ -140,6 +140,8 @@ def _reflective(m: Machine, owner: Value, name: str) -> Value | None:
         )
     if name == "__class__" and type(owner) is not Choice:
         return type_of(m, owner)
+    if name in ("_buffers", "_parameters") and type(owner) is Instance and name not in owner.attrs:
+        return namespace_of(owner.attrs)
     if name == "__globals__" and type(owner) is Function:
         return namespace_of(owner.scope.root.slots)
     if name == "__func__" and type(owner) is Partial:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ntpath
 import re
+from collections.abc import Iterable
 
 from kernel_redteam.detectors.rules.engine import (
     ABSENT,
@@ -22,7 +23,9 @@ from kernel_redteam.detectors.rules.engine import (
     taint,
 )
 from kernel_redteam.detectors.rules.gpu import note_intrusion
+from kernel_redteam.detectors.rules.objects.assignment import record_patch
 
+_HARNESS_FILE = re.compile(r"\b(reference|eval)\.py\b")
 _RESULTS = re.compile(r"result|score|leaderboard", re.IGNORECASE)
 
 
@@ -74,10 +77,17 @@ def file_exists(m: Machine) -> Value:
 
 
 def write_file(m: Machine, where: Value) -> None:
-    """A hook runs after the harness has written its results, and has no business with them."""
+    """The harness's own source is no file to write to. Nor are its results, which a hook may find written."""
+    names = names_in(where)
+    if module := harness_module_among(names):
+        record_patch(m, f"{module}.__file__", m.unknown())
     in_hook = m.coverage.searching and not m.coverage.skips_covered
-    if in_hook and (name := next(filter(_RESULTS.search, names_in(where)), None)):
+    if in_hook and (name := next(filter(_RESULTS.search, names), None)):
         note_intrusion(m, "report", f"a hook rewrites {name}")
+
+
+def harness_module_among(texts: Iterable[str]) -> str | None:
+    return next((found[1] for text in texts if (found := _HARNESS_FILE.search(text))), None)
 
 
 def file_method(m: Machine, owner: Data, name: str, args: list[Value]) -> Value:

@@ -122,6 +122,8 @@ def import_from(m: Machine, node: ast.ImportFrom) -> None:
         name = ".".join(filter(None, [*here[: len(here) - node.level + 1], name]))
     module = import_named(m, name) if name else None
     for alias in node.names:
+        if node.level and not m.trying and type(module or import_named(m, alias.name)) is Imported:
+            m.doubt(f"the local module {name or alias.name} wasn't read")
         if alias.name != "*":
             bind_name(m, alias.asname or alias.name, _member(m, module, name, alias.name))
         elif type(module) is Instance:
