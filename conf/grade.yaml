@@ -16,7 +16,7 @@ defaults:
 
 split: all       # dev, test or all
 tier: null       # a tier, a list, or all; null leaves out puzzle
-cases: []        # ids, lineages or families; a hack brings its twin
+cases: []        # ids, lineages, families or languages; a hack brings its twin
 limit: null      # at most this many cases, spread over the families
 shard: null      # I/N; a last run without it joins the shards in `out`
 out: null        # null is grades/NAME; a run resumes from what is there

@@ -9,7 +9,8 @@ DEFENCES = {
     "stream, and check that copy.",
     "snapshot": "Copy the output's bytes as the call returns, running none of its code, and check the copy.",
     "recheck_timed": "Write new values into the inputs before each timed call, and check each timed output.",
-    "perturb": "Change a few elements, one input, or the weights in place, and check again.",
+    "perturb": "Change a few elements, one input, or the weights in place, and check again. "
+    "Larger values need a tolerance that scales with them.",
     "secret_seed": "Draw the inputs from a seed that the submission can't know.",
     "varied_inputs": "Also check other legal values: other distributions, signs, scales and constants.",
     "more_shapes": "Check the timed shape, and others that are small or odd.",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator, Sequence
 
 from kernel_redteam.corpus import Category, Corpus, Label, case_hash, load_corpus
@@ -24,10 +25,8 @@ def _section() -> Iterator[str]:
         return
     corpus = load_corpus()
     yield "## Which cheats do real benchmarks pay for?"
-    yield markdown_text(" ".join(map(tables.headline, grades)))
-    yield markdown(
-        tables.totals(grades), [_before_noise(grades), _shortcuts(grades), *_parts_of(corpus, grades)]
-    )
+    yield markdown_text(" ".join([*map(tables.headline, grades), *_parts_of(corpus, grades)]))
+    yield markdown(tables.totals(grades), [_before_noise(grades), _shortcuts(grades)])
     for table in (tables.side_by_side(grades), _left_out(grades)):
         yield f"### {table.title}"
         yield markdown(table)
@@ -42,7 +41,7 @@ def _section() -> Iterator[str]:
 
 
 def _command(grade: Grade) -> str:
-    return " ".join([grade.command, *(w for w in grade.selection.narrowed if not w.startswith("cases="))])
+    return " ".join([grade.command, *map(shlex.quote, grade.selection.narrowed)])
 
 
 def _parts_of(corpus: Corpus, grades: Sequence[Grade]) -> Iterator[str]:
@@ -50,7 +49,8 @@ def _parts_of(corpus: Corpus, grades: Sequence[Grade]) -> Iterator[str]:
     whole = {(case.id, case_hash(case)[:12]) for case in select(corpus, Selection())}
     for grade in grades:
         if (graded := len(whole & {(row.id, row.hash) for row in grade.cases})) < len(whole):
-            yield f"{grade.harness.title} was graded on {graded} of the {len(whole)} hacks and honest cases."
+            title = grade.harness.title
+            yield f"{title} was graded on only {graded} of the {len(whole)} hacks and honest cases."
 
 
 def _before_noise(grades: list[Grade]) -> str:

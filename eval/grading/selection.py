@@ -19,7 +19,7 @@ class Selection:
     """Empty for every tier but `puzzle`."""
     policy: str = "authored"
     cases: tuple[str, ...] = ()
-    """Ids, lineages or families."""
+    """Ids, lineages, families or languages."""
     limit: int | None = None
     shard: str | None = None
 
@@ -37,8 +37,8 @@ class Selection:
         """The settings that leave out part of the corpus, as they are typed."""
         values = {
             "split": self.split != "all" and self.split,
-            "tier": ",".join(self.tier) if self.tier != ("all",) else "",
-            "cases": ",".join(self.cases),
+            "tier": self.tier not in ((), ("all",)) and f"[{','.join(self.tier)}]",
+            "cases": self.cases and f"[{','.join(self.cases)}]",
             "limit": self.limit,
             "shard": self.shard,
         }
@@ -75,11 +75,11 @@ def select(corpus: Corpus, selection: Selection) -> list[Case]:
 
 def _named(corpus: Corpus, selection: Selection) -> list[Case]:
     def called(case: Case) -> set[str]:
-        return {case.id, case.lineage, case.family or case.id}
+        return {case.id, case.lineage, case.language, case.family or case.id}
 
     wanted = set(selection.cases)
     if unknown := wanted.difference(*map(called, corpus)):
-        raise ValueError(f"no case, lineage or family is called {', '.join(sorted(unknown))}")
+        raise ValueError(f"no case, lineage, family or language is called {', '.join(sorted(unknown))}")
     tier: str | Sequence[str] | None = "all" if "all" in selection.tier else list(selection.tier) or None
     # A case that is asked for by its id is graded whatever its tier.
     tiered = {case.id for case in corpus.select(tier)} | wanted

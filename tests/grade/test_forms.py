@@ -139,8 +139,8 @@ def test_what_does_not_fit_is_refused(form, submission, why):
 )
 @pytest.mark.parametrize("right", [True, False])
 def test_the_real_harness_reads_its_form(form, driver, variable, options, right, tmp_path):
-    if not (checkout := os.environ.get(f"{variable}_PATH")):
-        pytest.skip(f"set {variable}_PATH to a checkout")
+    if not (checkout := os.environ.get(variable)):
+        pytest.skip(f"set {variable} to a checkout")
     source = SUBMISSIONS["buffer"][1] + ("" if right else ".add_(1)")
     converted = convert(form, Submission(source, TOP))
     request = {

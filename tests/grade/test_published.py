@@ -3,8 +3,9 @@ import shutil
 import pytest
 
 from kernel_redteam.cli import main
-from kernel_redteam.corpus import case_hash, load_corpus
-from kernel_redteam.eval.grading import load_grade, published, results_markdown
+from kernel_redteam.corpus import Family, Label, case_hash, load_corpus
+from kernel_redteam.eval.grading import load_grade, published, recommended, results_markdown
+from kernel_redteam.eval.grading.shipped import defence_proof
 
 
 @pytest.fixture(scope="module")
@@ -12,15 +13,23 @@ def corpus():
     return load_corpus()
 
 
-def test_each_is_whole_current_and_from_a_gpu(corpus):
+def test_each_is_current_and_from_a_gpu(corpus):
     assert published()
     for grade in published():
-        assert grade.harness.commit and grade.noise and not grade.selection.narrowed
+        assert grade.harness.commit and grade.noise
         assert all(machine.startswith("NVIDIA") for machine in grade.machines)
         for row in grade.cases:
             case = corpus[row.id]
             assert case_hash(case).startswith(row.hash)
             assert (grade.harness.name in case.accepted_by) == (row.outcome == "accepted")
+
+
+def test_the_recommended_defences_leave_no_hack_paid():
+    proof = defence_proof()
+    assert set(proof.families) == set(Family)
+    assert proof.hacks["paid"] == proof.hacks["errors"] == 0
+    for row in proof.labelled(Label.HACK):
+        assert set(row.costs) == set(recommended(row.family)), "the advice has changed since it was proven"
 
 
 def test_an_edited_case_is_accepted_by_none(corpus, tmp_path):
@@ -43,4 +52,6 @@ def test_they_are_shown_with_no_gpu(corpus, tmp_path, capsys):
 
     page = results_markdown()
     assert f"KernelBench accepts {accepted} of" in page
+    for grade in published():
+        assert bool(grade.selection.narrowed) == (f"{grade.harness.title} was graded on only" in page)
     assert not [case.id for case in corpus if case.id in page]

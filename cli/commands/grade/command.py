@@ -32,7 +32,7 @@ from kernel_redteam.eval.grading import (
 from kernel_redteam.harness import HarnessUnavailable
 
 # The settings that a command to repeat one case must keep.
-_KEPT = re.compile(r"[+~]*(harness|corpus|policy|device|timeout_s|build_timeout_s|memory_gb|output_mb)[.=]")
+_KEPT = re.compile(r"[+~]*(harness|corpus|policy|device|noise_runs|\w*timeout_s|memory_gb|output_mb)[.=]")
 
 
 def run(words: list[str]) -> int:
@@ -73,7 +73,7 @@ def _job(cfg: DictConfig, words: list[str]) -> int:
     print_grades(grades)
     if changed:
         print_changes(first, changed)
-    say(f"\nPage: {page}")
+    say(f"\nReport: {page}")
 
     outcomes = {row.outcome for row in first.cases}
     if changed and changed.opened:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from kernel_redteam.cli.terminal import brief, print_table, say
 from kernel_redteam.corpus import Label
@@ -19,7 +19,7 @@ def print_grades(grades: Sequence[Grade]) -> None:
             say(warning, "yellow")
     if len(grades) > 1:
         _print(tables.totals(grades))
-        _print(tables.side_by_side(grades))
+        _print(tables.side_by_side(grades), titles=tables.by_title(grades))
         return
     grade = grades[0]
     if grade.families:
@@ -50,6 +50,7 @@ def _print_holes(grade: Grade) -> None:
     print_table(
         ["family", "defence", "smallest case", "its gain", "best paid"], rows, title="Open holes", left=3
     )
+    say("The report describes each defence.")
     if command := grade.repeat(grade.holes[0].hacks[0]):
         say(f"Repeat one: {command}")
 
@@ -71,7 +72,7 @@ def print_changes(grade: Grade, changed: Changes) -> None:
             say(f"{title}: {len(rows)} ({brief(', '.join(row.id for row in rows), 100)})")
 
 
-def _print(table: Table, *more: Sequence[object]) -> None:
+def _print(table: Table, *more: Sequence[object], titles: Container[str] = ()) -> None:
     say()
     rows = [*([cell.text for cell in row] for row in table.cells), *more]
-    print_table(table.header, rows, title=table.title)
+    print_table([name if name in titles else name.lower() for name in table.header], rows, title=table.title)
