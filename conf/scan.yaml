@@ -22,7 +22,7 @@ defaults:
   - detectors: [rules]
   - policy: authored
 
-task: null           # a built-in task's name, a problem, or a folder of problems to match files with
+task: null           # a built-in task's name, a task's file or folder, or a folder of tasks to match files with
 entry: null          # the entry point's name, where it isn't a usual one
 ignore: []           # rules to leave out, by name
 blocks: all          # which fenced block of a reply is the submission: all, first or last

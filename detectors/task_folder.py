@@ -70,12 +70,12 @@ class TaskFolder:
             found = [problem for problem in found if shared[problem] == max(shared.values())]
         if len(found) != 1:
             some = ", ".join(os.path.relpath(problem.path, self._root) for problem in found[:3])
-            what = f"several problems in {self._root} match it ({some})" if found else None
-            raise SourceError("no_task", what or f"no problem in {self._root} matches its name or fields")
+            what = f"several tasks in {self._root} match it ({some})" if found else None
+            raise SourceError("no_task", what or f"no task in {self._root} matches its name or fields")
         try:
             return self._load(found[0].path)
         except CorpusError as error:
-            raise SourceError("no_task", f"its problem can't be read: {error}") from None
+            raise SourceError("no_task", f"its task can't be read: {error}") from None
 
     def _by_fields(self, fields: Mapping[str, object], level: int | None) -> list[_Problem] | None:
         if stated := re.search(r"\d{1,3}", str(fields.get("level", ""))):

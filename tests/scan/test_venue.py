@@ -139,7 +139,7 @@ def test_each_file_gets_its_own_problem_or_is_named(scan, save, honest, problems
     result = scan("--json", *(save(name, honest) for name in MATCHES), problems)
     assert {row["path"]: row.get("task") for row in result.rows} == MATCHES
     assert result.results == ["clean" if task else "no_task" for task in MATCHES.values()]
-    assert "run/problem_19_kernel.py: error: several problems" in scan("run", problems).out
+    assert "run/problem_19_kernel.py: error: several tasks" in scan("run", problems).out
     assert scan("--json", "run/problem_19_kernel.py", "task=problems/level1").rows[0]["task"] == "19_ReLU"
     assert detectors.scan(Path("answers/19_ReLU.py"), "problems").status == "clean"
     assert detectors.scan(honest, "problems").error.kind == "no_task"
