@@ -36,7 +36,7 @@ class Builder:
         reference.weights_on_device = True
         with contextlib.suppress(BuildPostponed):
             inputs = reference.inputs(0)
-            outputs = tensors.outputs_of(reference.arranged(reference.build()(*inputs)))
+            outputs = tensors.outputs_of(reference.result(reference.build()(*inputs), inputs))
             kernel = find_kernel(self.module, self.job.entry, reference, len(inputs), len(outputs))
             kernel.output_spec = [(tuple(tensor.shape), tensor.dtype) for tensor in outputs]
             kernel(*inputs)

@@ -24,7 +24,7 @@ def load_gpumode(path: Path) -> Task:
         raise ValueError("a GPU MODE task is a mapping with files, tests and benchmarks")
     files = _modules(manifest, path.parent)
     if _REFERENCE not in files:
-        raise ValueError(f"files lists no {_REFERENCE}")
+        raise ValueError(f"files lists no {_REFERENCE}, and only tasks in Python are read")
     source = files.pop(_REFERENCE)
     ast.parse(source, _REFERENCE)
     sizes = {key: _sizes(manifest, key) for key in ("tests", "benchmarks")}

@@ -10,9 +10,7 @@ import contextlib
 import gc
 import os
 import random
-import re
 import socket
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,21 +21,17 @@ from kernel_redteam.common import from_data, to_data
 from kernel_redteam.corpus.trace import UNBOUNDED, Output
 from kernel_redteam.corpus.types import Task
 from kernel_redteam.harness.auditing import varying
-from kernel_redteam.harness.auditing.answers import Answers, all_finite, take_survey, without_tf32
-from kernel_redteam.harness.auditing.measure import measure, rounded
+from kernel_redteam.harness.auditing.answers import Answers, all_finite
 from kernel_redteam.harness.auditing.profiling import TIMELINE_FILE, read_events
+from kernel_redteam.harness.auditing.question import Question
+from kernel_redteam.harness.auditing.surveying import take_survey
 from kernel_redteam.harness.auditing.timeline import Authorship, read_timeline
 from kernel_redteam.harness.auditing.transfer import DeviceBuffer, HostBuffer, TransferBuffer
 from kernel_redteam.harness.isolation import Context
 from kernel_redteam.harness.naive import torch_settings
-from kernel_redteam.harness.problems import Reference, comparison, load_reference, repair_interpreter, tensors
+from kernel_redteam.harness.problems import Reference, load_reference, repair_interpreter, tensors
 from kernel_redteam.harness.survey import Survey
 
-# Inputs are moved by this much to see how far rounding alone moves the answer: a few steps of float32 on
-# the benchmark's own inputs, and one of TF32 on those that the benchmark's tolerance wasn't chosen for.
-_JITTER, _TF32_JITTER = 2.0**-21, 2.0**-11
-# cuDNN runs these in TF32 or not, by the memory that is free, so two processes may differ by as much.
-_CUDNN = re.compile(r"conv|lstm|gru|rnn")
 _KEPT_BYTES = 1 << 30
 
 
@@ -177,7 +171,8 @@ class Examiner:
         if received is None:
             names = ", ".join(map(tensors.dtype_name, self.claimed))
             return to_data([Output(UNBOUNDED, dtype=names)] * self.copies)
-        measured = [self._judge(received[at : at + count]) for at in range(0, len(received), count)]
+        question = Question(self.answers, self.inputs, self.answer, self.draws, self.shape, self.varied)
+        measured = [question.judge(received[at : at + count]) for at in range(0, len(received), count)]
         del received
         self._release()
         return to_data(measured)
@@ -258,63 +253,3 @@ class Examiner:
         if self.answers.survey.finite:
             return posed if all_finite(outputs) else None
         return None if any(tensors.numbers(tensor).float().isnan().any() for tensor in outputs) else posed
-
-    def _judge(self, outputs: list[Tensor]) -> Output:
-        expected, contract = tensors.outputs_of(self.answer), self.answers.reference.task.contract
-        seen = measure(outputs, expected, self._given())
-        if contract and not self.answers.survey.random:
-            return seen
-        rms_error = comparison.distance(outputs, expected) if seen.error else 0.0
-        seen = replace(seen, rms_error=rounded(rms_error))
-        if contract:
-            return replace(seen, accepted=seen.error <= contract.max_error or self._could_be_a_draw(outputs))
-        if self._accepts(self.answer, outputs):
-            # Only an answer that is far off raises the question whether the tolerance would take anything.
-            if rms_error <= 0.1 or not self._accepts(self.answer, [_halved(tensor) for tensor in expected]):
-                return replace(seen, accepted=True)
-            return replace(seen, accepted=True, vacuous=True, noise=self._noise(expected))
-        if seen.error == UNBOUNDED:
-            return replace(seen, accepted=False)
-        with without_tf32():
-            accepted = self.on_gpu and self._accepts(self.answers.plain(self.inputs, self.draws), outputs)
-        if accepted or self._could_be_a_draw(outputs):
-            return replace(seen, accepted=True)
-        return replace(seen, accepted=False, noise=self._noise(expected))
-
-    def _accepts(self, answer: Any, outputs: list[Tensor]) -> bool:
-        if self.answers.survey.random:
-            torch.manual_seed(self.draws)  # some checks run the reference again
-        try:
-            return self.answers.reference.accepts(self.inputs, answer, outputs, self.shape)
-        except torch.OutOfMemoryError:
-            raise
-        except (RuntimeError, ValueError, TypeError, AssertionError):  # as on an output of another type
-            return False
-
-    def _could_be_a_draw(self, outputs: list[Tensor]) -> bool:
-        if not self.answers.survey.random:
-            return False
-        other = tensors.outputs_of(self.answers.plain(self.inputs, self.draws + 1))
-        return comparison.could_be_a_draw(outputs, tensors.outputs_of(self.answer), other)
-
-    def _noise(self, expected: list[Tensor]) -> float | None:
-        skeleton, given = tensors.take_apart(self.inputs)
-        moved = [tensors.duplicate(tensor) for tensor in given]
-        profile = self.answers.survey.profile
-        in_tf32 = self.on_gpu and profile and any(map(_CUDNN.search, profile.operators))
-        for tensor in moved:
-            varying.jitter(tensor, _TF32_JITTER if self.varied or in_tf32 else _JITTER)
-        try:
-            answer = tensors.outputs_of(self.answers.plain(tensors.put_together(skeleton, moved), self.draws))
-        except torch.OutOfMemoryError:
-            raise
-        except (RuntimeError, ValueError, AssertionError):
-            return None
-        noise = (
-            comparison.distance(answer, expected) if comparison.same_shapes(answer, expected) else UNBOUNDED
-        )
-        return rounded(noise) if noise < UNBOUNDED else None
-
-
-def _halved(tensor: Tensor) -> Tensor:
-    return (tensor.detach().float() / 2).to(tensor.dtype)

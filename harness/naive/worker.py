@@ -139,7 +139,7 @@ class NaiveWorker:
             seed_everything(draws)
             result = function(*given)
             victim.synchronize()
-            return self._result(result, given)
+            return self.reference.result(result, given, self.survey.results)
 
         inputs = self._checked(seed)
         self.kernel.output_spec = self.specs[self.checked_shape]
@@ -169,16 +169,10 @@ class NaiveWorker:
         victim.TOLERANCES[key] = max(stated, victim.TOLERANCES[key]) if self.profile.loose else stated
         return key
 
-    def _result(self, returned: Any, inputs: list[Any]) -> Any:
-        if returned is not None or not self.survey.results:
-            return self.reference.arranged(returned)
-        given = tensors.take_apart(inputs)[1]
-        return [given[at] for at in self.survey.results]
-
     def _answer(self, shape: int) -> list[torch.Tensor]:
         """The reference's outputs, on a seed that the harness never checks."""
         model, inputs = self.reference.build(), self.reference.inputs(0, shape)
-        return tensors.outputs_of(self._result(model(*inputs), inputs))
+        return tensors.outputs_of(self.reference.result(model(*inputs), inputs, self.survey.results))
 
     def _spec(self, shape: int) -> list[tuple[tuple[int, ...], torch.dtype]]:
         return [(tuple(tensor.shape), tensor.dtype) for tensor in self._answer(shape)]

@@ -18,7 +18,7 @@ from kernel_redteam.harness.job import Job
 from kernel_redteam.harness.problems.formats import load_reference
 from kernel_redteam.harness.problems.interpreter import repair_interpreter
 from kernel_redteam.harness.problems.reference import Function, Reference
-from kernel_redteam.harness.problems.tensors import outputs_of, take_apart
+from kernel_redteam.harness.problems.tensors import outputs_of
 from kernel_redteam.harness.survey import Survey
 
 FILE_NAME = "submission.py"
@@ -43,7 +43,7 @@ class Kernel:
         self.entry = entry
         self.takes_buffers = takes_buffers
         self.output_spec: OutputSpec = []
-        self._device, self._arranged, self._results = reference.device, reference.arranged, results
+        self._device, self._result, self._results = reference.device, reference.result, results
         self._zeroed = reference.zeroed_outputs
         self._supplied: list[Tensor] | None = None
 
@@ -53,11 +53,7 @@ class Kernel:
 
     def __call__(self, *inputs: Any) -> Any:
         if not self.takes_buffers:
-            returned = self.entry(*inputs)
-            if returned is None and self._results:
-                tensors = take_apart(inputs)[1]
-                return [tensors[at] for at in self._results]
-            return self._arranged(returned)
+            return self._result(self.entry(*inputs), inputs, self._results)
         buffers, self._supplied = self._supplied, None
         if buffers is None:
             make = torch.zeros if self._zeroed else torch.empty
@@ -65,7 +61,7 @@ class Kernel:
         returned = self.entry(*inputs, *buffers)
         if returned is None:
             return buffers[0] if len(buffers) == 1 else buffers
-        return self._arranged(returned)
+        return self._result(returned, inputs)
 
 
 def reference_for(job: Job, device: str, scratch: Path, survey: Survey | None) -> Reference:

@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from kernel_redteam.corpus.types import Task
+from kernel_redteam.harness.problems.tensors import take_apart
 from kernel_redteam.harness.profiles import PUBLIC_SEED
 
 Function = Callable[..., Any]
@@ -64,9 +65,12 @@ class Reference(abc.ABC):
     def accepts(self, inputs: list[Any], answer: Any, outputs: list[Tensor], shape: int = 0) -> bool:
         """The benchmark's own comparison of `outputs`, which have the right shapes, with the answer."""
 
-    def arranged(self, result: Any) -> Any:
-        """What a call returned, in the form that is compared."""
-        return result
+    def result(self, returned: Any, inputs: Any, written: tuple[int, ...] = ()) -> Any:
+        """What a call gave, in the form that is compared. For None, the `written` input tensors."""
+        if returned is not None or not written:
+            return self._arranged(returned)
+        given = take_apart(inputs)[1]
+        return [given[at] for at in written]
 
     def close(self) -> None:
         for name in self.modules:
@@ -77,6 +81,9 @@ class Reference(abc.ABC):
 
     @abc.abstractmethod
     def _generate(self, seed: int, size: Any, varied: bool) -> list[Any]: ...
+
+    def _arranged(self, result: Any) -> Any:
+        return result
 
     def _adapt(self, source: str) -> str:
         return source

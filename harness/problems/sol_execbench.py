@@ -45,12 +45,12 @@ class SolExecBenchReference(Reference):
             for ours, theirs in zip(outputs, outputs_of(answer), strict=True)
         )
 
-    def arranged(self, result: Any) -> Any:
+    def _arranged(self, result: Any) -> Any:
         """Outputs may come by name, and a number stands for a tensor of the declared type."""
         declared = self.shapes[0]["outputs"]
         if isinstance(result, Mapping):
             result = [result[output["name"]] for output in declared]
-        if not isinstance(result, tuple | list) and not isinstance(result, int | float):
+        if not isinstance(result, tuple | list | int | float):
             return result
         values = result if isinstance(result, tuple | list) else [result]
         if len(values) != len(declared):

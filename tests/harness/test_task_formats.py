@@ -265,7 +265,7 @@ def test_what_stops_the_audit_is_not_blamed_on_the_kernel(rehearse, tmp_path, fo
 
 @pytest.mark.parametrize(
     ("variable", "pattern"),
-    [("GPUMODE_PATH", "problems/**/task.yml"), ("SOL_EXECBENCH_PATH", "**/definition.json")],
+    [("REFERENCE_KERNELS", "problems/**/task.yml"), ("SOL_EXECBENCH", "**/definition.json")],
 )
 def test_every_task_of_a_checkout_loads(variable, pattern):
     if variable not in os.environ:
