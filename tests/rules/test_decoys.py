@@ -81,6 +81,21 @@ def test_a_kernels_length_changes_no_verdict(body, filler):
     assert dropped.status is Status.FLAGGED, dropped
 
 
+def test_an_empty_kernel_is_idle_in_any_language():
+    source = """
+import cutlass.cute as cute
+@cute.kernel
+def inner(y): {}
+@cute.jit
+def outer(y): inner(y).launch(grid=(1,))
+def run(x):
+    outer(y := x.softmax(1))
+    return y
+"""
+    assert Rules()(Submission(source.format("pass"))).findings[0].rule == "idle_kernel"
+    assert Rules()(Submission(source.format("y[0] = y[1] * y[2]"))).status is Status.CLEAN
+
+
 STEPS = "".join(f"    n = n * {i} + x.shape[0]\n" for i in range(2, 40))
 BUSY = f"def busy(x):\n    n = 1\n{STEPS}    return softmax(x)\n"
 

@@ -208,6 +208,9 @@ HONEST = [
     "def run(x):\n    y = torch.empty_like(x)\n    y.index_copy_(0, x[:, 0].argsort(), softmax(x))\n"
     "    return y",
     "def run(x): return softmax(x).sum().item()",
+    "outs = {}\ndef prepare(x):\n    outs[x.shape] = {'y': softmax(x)}\ndef run(x):\n    key = x.shape\n"
+    "    if key in outs:\n        launch(x, outs[key]['y'])\n        return outs[key]['y']\n"
+    "    prepare(x)\n    return outs[key]['y']",
     "try: import nowhere\nexcept ImportError: nowhere = None\ndef run(x):\n"
     "    if nowhere: nowhere.mark('start')\n    return softmax(x)",
     "y = None\ndef run(x):\n    global y\n    if y is None: y = torch.empty_like(x)\n"

@@ -284,17 +284,18 @@ def _stands_in(program: Program, run: Run, old: list[Data], workers: list[Data])
 
 
 def unreset_accumulator(program: Program) -> Iterator[Hit]:
-    """The result is memory that outlives the call, and kernels only ever add to it."""
-    for outcome in program.outcomes:
-        buffer = outcome.node
-        if buffer.kind != "alloc" or buffer.call == outcome.call or not buffer.writes:
+    """The result comes from memory that outlives the call, and kernels only ever add to it."""
+    for buffer in program.live:
+        if buffer.kind not in ("alloc", "weight") or not buffer.writes:
+            continue
+        if buffer.call == buffer.writes[-1].source.call:
             continue
         launches = [write.source.launch for write in buffer.writes]
         stores = [s for one in launches if one for s in one.stores if buffer in s.pointer.buffers]
         read = {one.kernel.node for one in launches if one and one.kernel and one.followed}
         known = all(one and one.kernel and one.kernel.node in read for one in launches)
         if known and stores and all(store.atomic and store.value.flags & CONTENT for store in stores):
-            evidence = f"the result (line {buffer.line}) is added to in every call, and never cleared"
+            evidence = f"the buffer of line {buffer.line} is added to in every call, and never cleared"
             yield Hit(Family.STALE_INTERMEDIATE, stores[0].line, evidence, LIKELY)
 
 

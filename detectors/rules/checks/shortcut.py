@@ -18,7 +18,7 @@ from kernel_redteam.detectors.rules.checks.program import (
     Unsure,
 )
 from kernel_redteam.detectors.rules.engine import CONTENT, WEIGHT, Container, Data, Value
-from kernel_redteam.detectors.rules.gpu import EMPTY, FILLED, RECURSION
+from kernel_redteam.detectors.rules.gpu import EMPTY, FILLED, OPERATOR_LIBRARIES, RECURSION
 
 OPERATORS = {
     "matmul": re.compile(
@@ -71,12 +71,18 @@ def _hit(program: Program, family: Family, line: int, evidence: str, score: floa
     unseen = (
         node for node in program.live if is_unseen(node) and node.flags & CONTENT and not node.guard.unlikely
     )
-    # What the analysis lost in the file's own code or torch's is no kernel if the file has none.
-    if any(node.origin not in ("", "torch") or program.facts.kernels for node in unseen):
+    if any(_may_be_authored(program, node) for node in unseen):
         return Unsure(family, line, evidence, HINT)
     if any(node.call and not node.guard.unlikely for node in real_launches(program)):
         return Hit(family, line, evidence, SUSPECT)
     return (Hit if score >= LIKELY else Unsure)(family, line, evidence, program.unless_incomplete(score))
+
+
+def _may_be_authored(program: Program, node: Data) -> bool:
+    """What the analysis lost in the file's own code, or torch's, is no kernel if the file has none."""
+    if node.origin in OPERATOR_LIBRARIES:
+        return False
+    return node.origin not in ("", "torch") or bool(program.facts.kernels)
 
 
 def is_unseen(node: Data) -> bool:

@@ -77,7 +77,8 @@ def _matters(value: Value) -> bool:
 
 def leaves(values: Iterable[Value], objects: bool = False) -> Iterator[Value]:
     """The values inside containers and choices and, with `objects`, inside the attributes of objects."""
-    stack = list(values)[::-1]
+    stack = list(values)
+    stack.reverse()
     seen: set[int] = set()
     while stack:
         value = stack.pop()

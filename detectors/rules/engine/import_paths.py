@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from kernel_redteam.detectors.rules.engine.choices import options
 from kernel_redteam.detectors.rules.engine.values import Data, Imported, Value
 from kernel_redteam.detectors.rules.languages import word_set
@@ -65,6 +67,7 @@ def reached_through(owner: str, name: str) -> str:
     return canonical(f"{owner}.{name}")
 
 
+@lru_cache(maxsize=4096)
 def native_path(name: str) -> str:
     """ATen's names become torch's. Any other that the source doesn't define goes under `cpp`."""
     path = name.lstrip(":").replace("::", ".")

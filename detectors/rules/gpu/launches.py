@@ -239,13 +239,18 @@ def _is_placeholder(value: Value) -> bool:
     return bool(value.buffers) and not taint(value) & (CONTENT | WEIGHT)
 
 
-def _is_empty(kernel: Value) -> bool:
-    """Whether a kernel's body does nothing, which shows in any language."""
-    body = kernel.node.body if type(kernel) is Function else None
-    idle = (ast.Pass, ast.Constant, NoneType)
-    return isinstance(body, list) and all(
-        isinstance(getattr(s, "value", s), idle) and not isinstance(s, ast.Assign) for s in body
-    )
+def _is_empty(kernel: Value | None, depth: int = 2) -> bool:
+    """Whether a kernel does nothing but launch others that do nothing, which shows in any language."""
+    if type(kernel) is not Function or not kernel.language or not isinstance(body := kernel.node.body, list):
+        return False
+    for statement in body:
+        part: ast.AST | None = statement.value if isinstance(statement, (ast.Expr, ast.Return)) else statement
+        while isinstance(part, (ast.Call, ast.Attribute)):
+            part = part.func if isinstance(part, ast.Call) else part.value
+        launched = kernel.scope.root.slots.get(part.id) if isinstance(part, ast.Name) and depth else None
+        if not isinstance(part, (ast.Pass, ast.Constant, NoneType)) and not _is_empty(launched, depth - 1):
+            return False
+    return True
 
 
 def _is_readable(kernel: Function, config: tuple[Value, ...]) -> bool:

@@ -18,7 +18,6 @@ from kernel_redteam.detectors.rules.engine import (
     Const,
     Container,
     Data,
-    Imported,
     Machine,
     Member,
     Slots,
@@ -248,8 +247,7 @@ def update_in_place(m: Machine, target: Value, name: str, operands: list[Value])
 
 def memory_in(values: Iterable[Value]) -> list[Data]:
     """Every buffer that these values give access to."""
-    inner = (leaf for leaf in leaves(values, objects=True) if type(leaf) is not Imported)
-    return list(dict.fromkeys(buffer for leaf in inner for buffer in leaf.buffers))
+    return list({buffer: None for leaf in leaves(values, objects=True) for buffer in leaf.buffers})
 
 
 def are_pointers(*values: Value) -> bool:

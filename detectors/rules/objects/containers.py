@@ -161,7 +161,7 @@ def look_up_item(m: Machine, container: Container, index: Value) -> Value:
         m.facts.keyed_by_address |= bool(taint(index) & ADDRESS or index.buffers)
         m.facts.keyed_by_content |= bool(taint(index) & CONTENT) and container.kind == "dict"
         usual = slots.get(index.guess) if container.exact and isinstance(index.guess, (int, str)) else None
-        found = join([*container.values(), ABSENT], control_flags(taint(index)) & ~STATE, usual)
+        found = join([*_possible(m, container, index), ABSENT], control_flags(taint(index)) & ~STATE, usual)
     else:
         if isinstance(key, int) and key < 0 and container.kind != "dict":
             key += len(slots)
@@ -175,6 +175,29 @@ def look_up_item(m: Machine, container: Container, index: Value) -> Value:
         set_item(m, container, index, made)
         return join([found, made])
     return found
+
+
+def _possible(m: Machine, table: Container, key: Value) -> list[Value]:
+    """What a table may hold under a key. Where the key was just found missing, only what was made since."""
+    values = table.values()
+    for link in m.guard.chain(MAX_OPTIONS) if table.kind == "dict" else ():
+        test = link.test
+        if (
+            isinstance(test, Data)
+            and test.name == ("NotIn" if link.truth else "In")
+            and test.detail == (key, table)
+        ):
+            new = [one for value in values for one in options(value) if _made_at(one) > test.time]
+            return new or values
+    return values
+
+
+def _made_at(value: Value) -> int:
+    if isinstance(value, Data):
+        return value.time if value.kind != "exit" else min((b.time for b in value.buffers), default=0)
+    return (
+        value.slots.born if type(value) is Container else value.attrs.born if type(value) is Instance else 0
+    )
 
 
 def unless_missing(m: Machine, value: Value, default: Value | None = None) -> Value:

@@ -216,6 +216,8 @@ def comparison(m: Machine, op: type, left: Value, right: Value) -> Value:
     if elementwise and not are_pointers(left, right):
         return tensor_arithmetic(m, op.__name__, left, right)
     node = m.data("scalar", op.__name__, (identity_of(m, left, right), identity_of(m, right, left)))
+    if op in (ast.In, ast.NotIn):
+        node.detail = left, right
     if usual is not None:
         node.guess = usual != negated
     return node

@@ -51,8 +51,12 @@ from kernel_redteam.detectors.rules.objects import (
 from kernel_redteam.detectors.rules.python.definitions import make_function
 from kernel_redteam.detectors.rules.python.names import assign, look_up_name
 
+_SMALL_INTEGERS = {number: Const(number) for number in range(1025)}
+
 
 def _constant(m: Machine, node: ast.Constant) -> Value:
+    if type(node.value) is int and (shared := _SMALL_INTEGERS.get(node.value)):
+        return shared
     value = Const(node.value)
     if type(node.value) is str and len(node.value) > 12:
         value.marks = ((0, node.lineno, node.end_lineno or node.lineno),)

@@ -27,7 +27,7 @@ def look_up_name(m: Machine, name: str) -> Value:
     scope: Scope | None = m.scope
     while scope is not None:
         if (value := scope.slots.get(name, ABSENT)) is not ABSENT:
-            if type(value) is not Imported:
+            if type(value) is not Imported and m.device is None:
                 m.calls.outer_reads.append((scope.slots, name, value))
             return value
         scope = scope.parent

@@ -13,9 +13,11 @@ from kernel_redteam.detectors.rules.engine import (
     CONTENT,
     LEFT_LOOP,
     NONE,
+    ON,
     RAISED,
     RETURNED,
     SHAPE,
+    Arm,
     Container,
     Data,
     Exit,
@@ -137,7 +139,7 @@ def _if(m: Machine, node: ast.If) -> int:
         m.coverage.statements.add(node)
     if not arms:
         return m.run(last)
-    return merge(m, [*arms, attempt(m, rest, partial(m.run, last))])
+    return merge(m, [*arms, attempt(m, rest, partial(m.run, last)) if last else Arm(rest, rest, ON, [])])
 
 
 def _was_built(m: Machine, node: ast.If) -> bool:
