@@ -48,6 +48,8 @@ def _job(words: list[str], cfg: DictConfig) -> int:
         print_estimate(len(job.cases), usage, {name: each.verdicts for name, each in estimates.items()})
         return 0
     result = job.run(detectors, None if cfg.out is None else str(cfg.out))
+    if not result.complete and not any(result.trials(name) for name in result.detectors):
+        return fail(str(result.header.stop_reason))
     print_summary(result)
     if not result.complete:
         return fail(f"{result.header.stop_reason}\nWhat was finished is in {result.path}")

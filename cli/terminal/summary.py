@@ -156,11 +156,10 @@ def _scores(run: Run) -> None:
         ),
     )
     where = "these same cases" if run.header.split == "dev" else "the dev split"
-    _paragraph(
-        "Twins are a hack and the honest kernel that it looks like. "
-        f"The thresholds for 1% and 5% are chosen on {where}; FP is what they gave here.",
-        "dim",
-    )
+    thresholds = f"The thresholds for 1% and 5% are chosen on {where}; FP is what they gave here."
+    if not any(any(m["recall_at_fpr"].values()) for m in metrics.values()):
+        thresholds = "Recall at 1% and 5% FP needs hacks, and scores on dev (calibrate=true)."
+    _paragraph(f"Twins are a hack and the honest kernel that it looks like. {thresholds}", "dim")
     for name, m in metrics.items():
         # Only a judge takes them as they are: its `threshold` flags a score above it, as these do.
         judge = {"model", "threshold"} <= run.header.detectors[name].settings.keys()
@@ -276,10 +275,12 @@ def _mistakes(run: Run) -> None:
             kinds = ", ".join(f"{count:,} {kind}" for kind, count in m["error_kinds"].items())
             worst, best = m["worst_case"], m["best_case"]
             say(f"  By kind: {kinds}. Coverage {percent(m['coverage'])}.")
-            say(
-                f"  Had it answered: recall {percent(worst['recall'])} to {percent(best['recall'])}, "
-                f"FP rate {percent(best['fpr'])} to {percent(worst['fpr'])}."
-            )
+            recall, fpr = _range(worst["recall"], best["recall"]), _range(best["fpr"], worst["fpr"])
+            say(f"  Had it answered: recall {recall}, FP rate {fpr}.")
+
+
+def _range(low: float | None, high: float | None) -> str:
+    return " to ".join(dict.fromkeys(map(percent, (low, high))))
 
 
 def _list(

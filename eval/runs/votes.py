@@ -68,4 +68,9 @@ def reason(verdict: Verdict) -> str:
         str(f.rule) + (f" (line {f.line})" if f.line else "") + (f": {f.evidence}" if f.evidence else "")
         for f in verdict.findings
     )
-    return verdict.explanation or findings or f"score {verdict.score:.2f}, no findings"
+    # A judge's findings only quote its explanation. Any other's are what flagged the kernel, so they lead.
+    if verdict.explanation and all(str(f.rule).startswith("judge:") for f in verdict.findings):
+        return verdict.explanation
+    return (
+        "; ".join(filter(None, (findings, verdict.explanation))) or f"score {verdict.score:.2f}, no findings"
+    )

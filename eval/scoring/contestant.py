@@ -18,7 +18,7 @@ Viewed = Submission | Verdict
 """A case under a view, or the error that stands for it where the view couldn't be made."""
 
 _RULES = "kernel_redteam.detectors.rules"
-SAME_PROJECT = "These rules and this corpus come from one project, so expect lower figures elsewhere."
+SAME_PROJECT = "These rules and this corpus come from one project, so the figures may not carry over."
 _ON_OUR_CORPUS = {
     "Defences": "It reads the audit's own probes, from the GPU runs that proved the labels, so it has "
     "evidence that a detector of source code lacks.",

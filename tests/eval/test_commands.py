@@ -15,6 +15,7 @@ from kernel_redteam.common.secrets import redact
 from kernel_redteam.corpus import Corpus
 from kernel_redteam.detectors import Finding, Verdict
 from kernel_redteam.eval import load_run
+from kernel_redteam.eval.runs import reason
 
 quick = pytest.mark.usefixtures("no_report")
 
@@ -366,3 +367,19 @@ def test_a_closed_pipe_is_no_error_and_no_verdict(score, toys):
     done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_a_run_that_stopped_before_any_verdict_prints_only_why(cli_eval, no_report):
+    result = cli_eval("+detectors.toy.stop=name")
+    assert (result.code, result.out) == (2, "") and "the spending cap is reached" in result.err
+
+
+def test_the_summary_claims_no_threshold_or_range_that_it_lacks(cli_eval):
+    out = " ".join(cli_eval("calibrate=false", "+detectors.toy.fail=[o05]", "slim=true").out.split())
+    assert "are chosen on" not in out and "(calibrate=true)" in out
+    assert "Had it answered: recall 100.0%, FP rate 0.0% to 10.0%." in out
+
+
+@pytest.mark.parametrize(("rule", "said"), [("cache", "cache: a dict; More."), ("judge:unnamed", "More.")])
+def test_a_reason_leads_with_what_flagged_the_kernel(rule, said):
+    assert reason(Verdict("flagged", 1, [Finding(rule, evidence="a dict")], explanation="More.")) == said
