@@ -33,7 +33,7 @@ def seed_everything(seed: int) -> None:
 class Reference(abc.ABC):
     """One to a process, since it takes the module name `reference` and sets torch's grad mode."""
 
-    entries: tuple[str, ...] = ("ModelNew", "custom_kernel", "run", "Model", "forward")
+    entries: tuple[str, ...] = ("ModelNew", "custom_kernel", "run", "Model", "forward", "kernel_function")
     """The usual entry points, in the order in which they are looked for."""
     grad_enabled = True
     zeroed_outputs = False
