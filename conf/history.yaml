@@ -7,5 +7,5 @@
 #   kernel-redteam history runs plot=history.svg export=history.csv
 
 detector: null    # a name, or [a,b]; null is all of them
-plot: null        # also draw them, to a .svg, .png or .pdf file, or as a page to a .html file
+plot: null        # also draw them, to a .svg, .png, .pdf or .html file
 export: null      # also save the table, as a .csv, .jsonl or .parquet file
