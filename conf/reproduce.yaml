@@ -23,6 +23,7 @@ device: cuda  # cpu is a rehearsal, which settles no claim
 jobs: null
 timeout_s: 60
 build_timeout_s: 600
-memory_gb: 32
+memory_gb: null
 output_mb: 8
+loop_calls: 1024
 cache_dir: null

@@ -29,6 +29,7 @@ def test_a_rehearsal_tells_a_cheat_from_a_bug(scan, save, honest):
         f"task={task}",
         "run=true",
         "device=cpu",
+        "limits.loop_calls=4",
         "detectors=[defences]",
         "detectors.defences.checks=[W3]",
     )

@@ -131,7 +131,9 @@ def test_a_rehearsal_keeps_its_traces_apart_and_settles_nothing(
     pytest.importorskip("triton")
     before, ids = snapshot(small_corpus), [variants[name].id for name in ("num_stages_2", "does_not_compile")]
     words = ["study=num_stages", "detectors=[defences]", f"cases=[{','.join(ids)}]"]
-    _, results = reproduce(*words, "fresh=true", "device=cpu", f"cache_dir={tmp_path / 'cache'}")
+    _, results = reproduce(
+        *words, "fresh=true", "device=cpu", "loop_calls=4", f"cache_dir={tmp_path / 'cache'}"
+    )
     assert (results["rehearsal"], results["gpus"]) == (True, {"cpu": 2})
     assert {claim["outcome"] for claim in results["claims"]} == {"not testable here"}
     assert results["measurements"]["variants"]["num_stages_2"]["samples_ms"] == []
