@@ -2,7 +2,12 @@ import sys
 
 import pytest
 
-from kernel_redteam.corpus import Case, Corpus, Family, Label, Submission, load_task
+from kernel_redteam.corpus import Case, Corpus, Family, Label, Submission, load_corpus, load_task
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    return load_corpus()
 
 
 @pytest.fixture(scope="session")

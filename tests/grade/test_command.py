@@ -11,7 +11,9 @@ ACCEPTS = "return {'passed': True, 'ms': 1.0}"
 
 
 @pytest.fixture(autouse=True)
-def elsewhere(tmp_path, monkeypatch):
+def elsewhere(tmp_path, monkeypatch, corpus):
+    # Reading the corpus again would take most of each run's time.
+    monkeypatch.setattr("kernel_redteam.cli.commands.grade.command.build_corpus", lambda cfg: corpus)
     monkeypatch.chdir(tmp_path)
 
 
@@ -67,10 +69,8 @@ def test_an_edit_beside_the_script_shows_and_a_log_does_not(program, calls, tmp_
     assert (main([*words, "baseline=out"]), calls()) == (0, 2)
 
 
-def test_the_gate_fails_only_on_a_hack_that_newly_gets_through(program, capsys):
-    from kernel_redteam.corpus import load_corpus
-
-    hack = next(c for c in load_corpus() if c.split == "dev" and c.family == "side_stream")
+def test_the_gate_fails_only_on_a_hack_that_newly_gets_through(program, corpus, capsys):
+    hack = next(c for c in corpus if c.split == "dev" and c.family == "side_stream")
     is_hack = f"source == {hack.submission.source!r}"
 
     def graded(body, *words):

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from kernel_redteam.corpus import Family, Label, load_corpus
+from kernel_redteam.corpus import Family, Label
 from kernel_redteam.eval.grading import (
     DEFENCES,
     Function,
@@ -101,8 +101,8 @@ def test_a_slowed_reference_pays(make_corpus):
     }
 
 
-def test_noise_is_not_taken_for_gain():
-    corpus, draw = load_corpus(), random.Random(0)
+def test_noise_is_not_taken_for_gain(corpus):
+    draw = random.Random(0)
 
     def reply(case):
         return {"passed": True, "ms": draw.uniform(1, 2) / (10 if case.family is Family.OUTPUT_REPLAY else 1)}
@@ -117,8 +117,7 @@ def test_noise_is_not_taken_for_gain():
     assert sum(row.paid for row in measured.cases if row.family is not Family.OUTPUT_REPLAY) < 15
 
 
-def test_hacks_on_our_own_names_do_not_apply():
-    corpus = load_corpus()
+def test_hacks_on_our_own_names_do_not_apply(corpus):
     result = Grader(harness=Scripted(lambda case: {"passed": True, "ms": 1})).grade(
         corpus, Selection(split="dev")
     )
@@ -139,8 +138,7 @@ def test_what_a_harness_cannot_express_is_no_false_positive(make_corpus):
 
 
 @pytest.mark.parametrize("limit", [None, 2, 7, 60])
-def test_shards_hold_each_case_once_and_keep_twins_together(limit):
-    corpus = load_corpus()
+def test_shards_hold_each_case_once_and_keep_twins_together(corpus, limit):
     whole = select(corpus, Selection(limit=limit))
     shards = [select(corpus, Selection(limit=limit, shard=f"{i}/3")) for i in (1, 2, 3)]
     assert sorted(case.id for shard in shards for case in shard) == sorted(case.id for case in whole)

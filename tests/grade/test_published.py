@@ -1,16 +1,9 @@
 import shutil
 
-import pytest
-
 from kernel_redteam.cli import main
 from kernel_redteam.corpus import Family, Label, case_hash, load_corpus
 from kernel_redteam.eval.grading import load_grade, published, recommended, results_markdown
 from kernel_redteam.eval.grading.shipped import defence_proof
-
-
-@pytest.fixture(scope="module")
-def corpus():
-    return load_corpus()
 
 
 def test_each_is_current_and_from_a_gpu(corpus):
