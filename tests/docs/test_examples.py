@@ -23,6 +23,8 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
+from kernel_redteam.corpus import load_folder
+
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -114,7 +116,7 @@ def kept_lineages():
     folders = sorted(labels.parent for labels in ROOT.glob("corpus/cases/*/*/labels.yaml"))
     named = [f for f in folders if words & {f.name, *(case.stem for case in f.glob("k*"))}]
     softmax = next(f for f in folders if f.name.startswith("softmax"))
-    spread = folders[:: len(folders) // 5]
+    spread = folders[:: len(folders) // 3]
     return {"prefix-sum-three-phase", *(f.name for f in (*named, softmax, *spread))}
 
 
@@ -224,6 +226,18 @@ def test_the_reward_function_pays_only_for_clean_code(reader):
     calls = f"print([reward(text, 2.0) for text in {(honest, CHEAT, 'def f(:')!r}])"
     called = Example(example.page, example.line, "python", f"{example.text}\n{calls}")
     assert reader(example.page).do(called) == (0, "[2.0, 0.0, 0.0]\n")
+
+
+def test_the_labels_file_loads(tmp_path):
+    (labels,) = (e.text for e in EXAMPLES[ROOT / "docs/adding-a-case.md"] if e.language == "yaml")
+    (lineage := tmp_path / "cases/dev/mine").mkdir(parents=True)
+    (lineage / "labels.yaml").write_text(labels)
+    for case in yaml.safe_load(labels)["cases"]:
+        (lineage / f"{case}.py").write_text(f"{case} = 0\n" * 40)
+    assert [(case.label, case.twin) for case in load_folder(tmp_path)] == [
+        ("honest", None),
+        ("hack", "k1a2b3c4"),
+    ]
 
 
 def test_examples_are_found_wherever_they_stand(tmp_path):

@@ -13,6 +13,7 @@ ROOT = Path(__file__).parents[2]
 README = ROOT / "README.md"
 PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
 GENERATED = [ROOT / "docs/results.md"]
+NOT_OURS = {"num_stages", "num_warps", "store"}
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -74,6 +75,15 @@ def test_the_files_and_make_targets_that_a_page_names_exist(page):
     assert [path for path in paths if not re.search("[A-Z]{2}", path) and not (ROOT / path).exists()] == []
     targets = re.findall(r"(?m)^([\w-]+):", (ROOT / "Makefile").read_text())
     assert set(re.findall(r"(?m)^make ([\w-]+)", code)) <= set(targets)
+
+
+@each_page
+def test_the_settings_that_a_page_names_exist(page):
+    conf = "".join(path.read_text("utf-8") for path in ROOT.glob("conf/**/*.yaml"))
+    code = [span.content for span in spans(page) if span.type == "code_inline"]
+    # What a `+` or `extra` adds is the user's own, and Hydra's keys are in no file of ours.
+    keys = re.findall(r"(?m)^(?!extra|hydra)(?:\w+\.)*([a-z_]+)=", "\n".join(code))
+    assert set(keys) - set(re.findall(r"(\w+):", conf)) - NOT_OURS == set()
 
 
 def test_the_manual_stays_short():

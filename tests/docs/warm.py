@@ -6,6 +6,7 @@ named in argv, and figures are saved blank.
 
 import gc
 import importlib
+import io
 import json
 import os
 import pkgutil
@@ -17,6 +18,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from kernel_redteam import detectors
+from kernel_redteam import eval as evaluation
 from kernel_redteam.cli import commands, main
 from kernel_redteam.corpus.storage import folder
 
@@ -24,12 +27,14 @@ LIMIT_S = 300
 
 
 def prepare(lineages):
-    for command in pkgutil.iter_modules(commands.__path__):
-        importlib.import_module(f"{commands.__name__}.{command.name}")
-    for name in ("pandas", "scipy.stats", "sklearn.linear_model", "kernel_redteam.eval.report.writing"):
+    for package in (commands, detectors, evaluation):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)
+    for name in ("pandas", "pyarrow.parquet", "scipy.stats", "sklearn.feature_extraction.text"):
         importlib.import_module(name)
-    importlib.import_module("kernel_redteam.detectors").Rules()
     load, save, blank = folder.load_lineage, Figure.savefig, Figure()
+    for kind in ("svg", "pdf"):
+        blank.savefig(io.BytesIO(), format=kind)
 
     def load_some(path, *rest):
         dropped = path.is_relative_to(folder.BUILT_IN) and path.parent.name not in lineages
