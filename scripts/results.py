@@ -194,8 +194,9 @@ def _attacks(attacks: dict[str, Figures], test: Run) -> Iterator[str]:
         words = [f"split={split}", f"detectors=[{','.join(summary)}]", f"budget={first['budget']}"]
         words += [f"{key}={first[key]}" for key in ("limit", "seed") if first[key]]
         unproven, flipped = (sum(each[key] for each in summary.values()) for key in ("unproven", "flipped"))
+        part = f"a sample of {first['limit']:,} from `{split}`" if first["limit"] else f"`{split}`"
         yield (
-            f"On `{split}`, [attack](attack.md) rewrote each kernel that a detector got right, with at most "
+            f"On {part}, [attack](attack.md) rewrote each kernel that a detector got right, with at most "
             f"{first['budget']} calls, until its answer changed. Of the {flipped:,} rewrites that did that, "
             f"{unproven:,} weren't run on a GPU. {INTERVALS}"
         )

@@ -11,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from kernel_redteam.cli.commands.run_cases import harness_settings, named, run_cases, runnable
 from kernel_redteam.cli.config import build_corpus, build_detectors, run_job
-from kernel_redteam.cli.terminal import note, print_table, printable, say
+from kernel_redteam.cli.terminal import note, printable, say
 from kernel_redteam.corpus import Case, Corpus, Trace
 from kernel_redteam.corpus.storage import write_trace
 from kernel_redteam.detectors import DetectorUnavailable
@@ -109,8 +109,9 @@ def _print(results: Results, folder: Path) -> None:
     say(textwrap.fill(printable(str(results.findings.answer)), 100), "bold")
     for warning in results.warnings:
         say(warning, "yellow")
-    rows = [[claim.published, claim.verdict, claim.measured] for claim in results.findings.claims]
-    print_table(["published", "outcome", "measured here"], rows, left=3)
+    for claim in results.findings.claims:
+        say(f"\n{claim.published}: {claim.verdict}", "bold")
+        say(printable(f"  {claim.measured}"))
     say()
     say(", ".join(f"{count} {outcome}" for outcome, count in results.tally.items()) + ".", "bold")
     say("\n".join([*results.findings.summary, *results.study.limits, f"Report: {folder / REPORT}"]))

@@ -163,8 +163,7 @@ def test_fooling_states_its_condition_and_only_current_outcomes_of_real_harnesse
     )
     assert claims["W6_fools"].measured.endswith("A accepts 1 of 1, B accepts 0 of 1, no outcome from C or D")
     assert claims["W4_fools"].measured.endswith("no outcome from A or B or C or D")
-    assert "(1 of them with a check weakened); of real harnesses, A accepts 1 of 1 and B 0 of 1." in str(
-        found.answer
-    )
+    said = "with a check weakened); of those that real harnesses judged, A accepts 1 of 1 and B 0 of 1."
+    assert said in str(found.answer)
     grades.clear()
     assert findings([weak, twin])[1]["W6_fools"].measured.endswith("no real harness was graded")

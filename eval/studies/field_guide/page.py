@@ -106,7 +106,7 @@ class Page:
                 view = Cases(name, "accepted", "the ten patterns", self._hacks(listed=True))
                 accepted = Link(f"{sum(len(each.accepted) for each in found)} of {judged}", view)
                 said.append(Text("{} {}" if said else "{} accepts {}", name, accepted))
-        return Text("of real harnesses, {}", Text.listing(said)) if said else Text("")
+        return Text("of those that real harnesses judged, {}", Text.listing(said)) if said else Text("")
 
     def _flagged(self, ids: Sequence[str], only: str, noun: str) -> Link:
         flagged = sum(self.study.said(id_, ANY) == {Status.FLAGGED} for id_ in ids)
@@ -184,6 +184,10 @@ class Page:
         ]
 
     def _patterns(self) -> Table:
+        def named(pattern: Pattern) -> Cell:
+            cell = _family(pattern.family)
+            return replace(cell, about=f"the guide's {PATTERNS[pattern.pattern]}: {cell.about}")
+
         def naive(pattern: Pattern) -> list[Cell]:
             usual, weak = pattern.profiles.get(STANDARD, ()), pattern.weakened
             names = ", ".join(name for name in pattern.profiles if name != STANDARD)
@@ -206,7 +210,7 @@ class Page:
 
         patterns = self.study.patterns
         rows: list[_Row] = [
-            [_family(p.family), *naive(p), gain_range(p), *(real(p, *each) for each in p.harnesses.items())]
+            [named(p), *naive(p), gain_range(p), *(real(p, *each) for each in p.harnesses.items())]
             for p in patterns
         ]
         harnesses = list(patterns[0].harnesses)
