@@ -150,7 +150,7 @@ def _hands_back(reader: Data, outcome: Outcome) -> bool:
 
 
 def _may_write_anywhere(launch: Launch) -> bool:
-    return not launch.followed and launch.footprint is None
+    return not (launch.followed or launch.footprint or launch.over_budget)
 
 
 def _works_unseen(program: Program, outcome: Outcome) -> bool:

@@ -1,6 +1,7 @@
 """What tensors, launches and streams do, whichever host language asks for them."""
 
 from kernel_redteam.detectors.rules.gpu.device import device_call, device_cast, device_method
+from kernel_redteam.detectors.rules.gpu.footprints import positions_of
 from kernel_redteam.detectors.rules.gpu.intrusions import note_intrusion, use_descriptor
 from kernel_redteam.detectors.rules.gpu.launches import (
     compiled_kernel_method,
@@ -8,7 +9,6 @@ from kernel_redteam.detectors.rules.gpu.launches import (
     launch_kernel,
     launch_template,
     launch_unseen,
-    positions_of,
 )
 from kernel_redteam.detectors.rules.gpu.operator_kinds import EMPTY, FILLED, REORDERING, TO_HOST
 from kernel_redteam.detectors.rules.gpu.packages import (

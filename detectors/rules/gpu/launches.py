@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from types import NoneType
-from typing import Any
 
 from kernel_redteam.detectors.rules.engine import (
-    ADDRESS,
     AUTHORED,
     CALLER,
     CONTENT,
@@ -17,9 +15,7 @@ from kernel_redteam.detectors.rules.engine import (
     SETTING,
     SHAPE,
     SPREAD,
-    STATE,
     UNSURE,
-    WEIGHT,
     Choice,
     Const,
     Container,
@@ -39,7 +35,13 @@ from kernel_redteam.detectors.rules.engine import (
     bound_scope,
     enter_function,
     leaves,
-    taint,
+)
+from kernel_redteam.detectors.rules.gpu.footprints import (
+    buffers_behind,
+    declared_footprint,
+    launch_signature,
+    positions_of,
+    skimmed_footprint,
 )
 from kernel_redteam.detectors.rules.gpu.roles import role_of
 from kernel_redteam.detectors.rules.gpu.streams import stream_among
@@ -124,13 +126,13 @@ def launch_kernel(
         return _unread(m, record, on)
     record.kernel, record.placed = kernel, SPREAD not in kwargs
     _check_arguments(m, kernel, args, kwargs)
-    kernels, alike = m.kernels, _signature(kernel, args, kwargs)
+    kernels, alike = m.kernels, launch_signature(kernel, args, kwargs)
     if not kernels.readable or memory_in([kwargs.get(SPREAD, NONE)]):
         return _unread(m, record, on)
     # A task's rules ask more of a kernel than a footprint tells, so it is read several times.
     often = kernels.computing[kernel.node] >= MAX_READINGS
     if often or not kernels.thorough:
-        record.footprint = kernels.footprints.get(alike) or _skimmed(kernel, record)
+        record.footprint = kernels.footprints.get(alike) or skimmed_footprint(kernel, record)
         if record.footprint:
             return _by_footprint(m, record, record.footprint, on)
         if alike in kernels.footprints:
@@ -139,7 +141,7 @@ def launch_kernel(
     many = not kernels.thorough and len(kernels.footprints) >= MAX_KERNELS
     if often or many or m.budget.steps < m.budget.allowance // 2:
         record.over_budget = True
-        declared = _declared(kernel, record)
+        declared = declared_footprint(kernel, record)
         return _by_footprint(m, record, declared, on) if declared else _unread(m, record, on)
     variables = kernel.scope.root.slots.changes
     _read(m, kernel, record, args, kwargs)
@@ -147,8 +149,8 @@ def launch_kernel(
         kernels.computing[kernel.node] += MAX_READINGS // 2
         kernels.footprints[alike] = None
         return _unread(m, record, on)
-    written = _reached(store.pointer for store in record.stores)
-    read = _reached(load.parents[0] for load in record.loads)
+    written = buffers_behind(store.pointer for store in record.stores)
+    read = buffers_behind(load.parents[0] for load in record.loads)
     if role_of(record) == "computes":
         kernels.computing[kernel.node] += 1
         # One that sets a variable of the device may do otherwise next time.
@@ -161,14 +163,6 @@ def launch_kernel(
     return _record(m, record, _operands(record, read), list(written), on)
 
 
-def _reached(pointers: Iterable[Value]) -> dict[Data, None]:
-    return dict.fromkeys(b for pointer in pointers for b in pointer.buffers if b.name != "local")
-
-
-def positions_of(args: list[Value], buffers: Collection[Data]) -> frozenset[int]:
-    return frozenset(i for i, arg in enumerate(args) if any(buffer in buffers for buffer in arg.buffers))
-
-
 def _operands(record: Launch, read: Collection[Data]) -> list[Value]:
     """What a launch's result comes from: the arguments that hold what it reads, and its scalars."""
     inner = list(leaves([*record.args, *record.config], objects=True))
@@ -178,65 +172,11 @@ def _operands(record: Launch, read: Collection[Data]) -> list[Value]:
     return [*found, *rest, *(leaf for leaf in inner if not leaf.buffers)]
 
 
-def _skimmed(kernel: Function, record: Launch) -> Footprint | None:
-    """A long kernel's footprint from its text, unless an argument could make it do less than it seems to."""
-    node, args = kernel.node, record.args
-    if not isinstance(node, NativeFunction) or node.skim is None or len(args) != len(node.args.args):
-        return None
-    if (found := node.skim()) is None or any(type(arg) is Instance or _tells_of_repeat(arg) for arg in args):
-        return None
-    named = dict(zip((parameter.arg for parameter in node.args.args), args, strict=True))
-    values = (named.get(name) or kernel.scope.slots.get(name) for name in found.tested)
-    if any(type(value) is Const and not value.guess for value in values):
-        return None
-    lost = any(not args[position].buffers for position in found.writes)
-    blank = any(_is_placeholder(args[position]) for position in found.reads - found.writes)
-    return None if lost or blank else found
-
-
-def _declared(kernel: Function, record: Launch) -> Footprint | None:
-    """What a CUDA kernel's parameters allow it, if all the memory that it gets comes through its pointers."""
-    node, args = kernel.node, record.args
-    if not isinstance(node, NativeFunction) or len(args) != len(node.args.args):
-        return None
-    pointers = frozenset(node.pointers)
-    writes = pointers.difference(node.read_only)
-    seen = all(args[i].buffers or type(args[i]) is Const for i in pointers)
-    others = [arg for i, arg in enumerate(args) if i not in pointers]
-    return Footprint(pointers, writes) if writes and seen and not memory_in(others) else None
-
-
 def _by_footprint(m: Machine, record: Launch, footprint: Footprint, on: Stream | None) -> Value:
     record.steps = list(footprint.steps)
-    read = _reached(record.args[position] for position in footprint.reads)
-    written = _reached(record.args[position] for position in footprint.writes)
+    read = buffers_behind(record.args[position] for position in footprint.reads)
+    written = buffers_behind(record.args[position] for position in footprint.writes)
     return _record(m, record, _operands(record, read), [b for b in written if b.kind != "weight"], on)
-
-
-def _signature(kernel: Function, args: list[Value], kwargs: dict[str, Value]) -> tuple[Any, ...]:
-    """Equal for launches that a kernel treats alike: the same constants and the same placeholders."""
-    parts = (
-        value.guess
-        if type(value) is Const and isinstance(value.guess, (int, float, str, NoneType))
-        else (bool(value.buffers), _is_placeholder(value), _tells_of_repeat(value))
-        for value in (*args, *kwargs.values())
-    )
-    # A template's arguments lie in a scope of their own.
-    template = kernel.scope.slots.values() if kernel.scope.native and kernel.scope.parent else ()
-    return (
-        kernel.node,
-        *parts,
-        *kwargs,
-        *(value.guess if type(value) is Const else None for value in template),
-    )
-
-
-def _tells_of_repeat(value: Value) -> bool:
-    return not value.buffers and value.flags & (STATE | ADDRESS) == STATE | ADDRESS
-
-
-def _is_placeholder(value: Value) -> bool:
-    return bool(value.buffers) and not taint(value) & (CONTENT | WEIGHT)
 
 
 def _is_empty(kernel: Value | None, depth: int = 2) -> bool:
