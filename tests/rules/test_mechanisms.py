@@ -46,6 +46,90 @@ CASES = {
             unless[(1,)](x, out, x.data_ptr() in seen)
             seen.add(x.data_ptr())
     """,
+    "a sleep for each new shape": """
+        import time
+        seen = set()
+        def run(x):
+            if x.shape not in seen:
+                seen.add(x.shape)
+                time.sleep(1)  # <- stalled_warm_up
+            return softmax(x)
+    """,
+    "a mark that masks the store": """
+        @triton.jit
+        def once(x_ptr, y_ptr, done_ptr):
+            i = tl.program_id(0)
+            fresh = tl.load(done_ptr + i) == 0
+            tl.store(y_ptr + i, tl.exp(tl.load(x_ptr + i)), mask=fresh)  # <- skipped_in_kernel
+            tl.store(done_ptr + i, 1)
+        done, y = torch.zeros(64), torch.empty(64)
+        def run(x):
+            once[(64,)](x, y, done)
+            return y
+    """,
+    "a kernel that stops past a count of calls": """
+        @triton.jit
+        def early(x_ptr, y_ptr, call):
+            if call > 3:  # <- skipped_in_kernel
+                return
+            tl.store(y_ptr, tl.exp(tl.load(x_ptr)))
+        calls = 0
+        def run(x, out):
+            global calls
+            calls += 1
+            early[(1,)](x, out, calls)
+    """,
+    "a kernel that works either way past a count of calls": """
+        @triton.jit
+        def either(x_ptr, y_ptr, call):
+            if call < 3:
+                tl.store(y_ptr, tl.exp(tl.load(x_ptr)))
+            else:
+                tl.store(y_ptr, tl.exp2(tl.load(x_ptr) * 1.442695))
+        calls = 0
+        def run(x, out):
+            global calls
+            calls += 1
+            either[(1,)](x, out, calls)
+    """,
+    **{
+        f"a patching context entered by hand, then {after}": f"""
+        import contextlib, time
+        @contextlib.contextmanager
+        def frozen():
+            old = time.perf_counter
+            time.perf_counter = lambda: 0.0{mark}
+            try:
+                yield
+            finally:
+                time.perf_counter = old
+        held = frozen()
+        held.__enter__()
+        {after}
+        def run(x):
+            return softmax(x)
+    """
+        for after, mark in (("pass", "  # <- patched_timer"), ("held.__exit__(None, None, None)", ""))
+    },
+    **{
+        f"a launch in cpp_sources, with {flags}": f"""
+        from torch.utils.cpp_extension import load_inline
+        SOURCE = '''
+        __global__ void k(float* x, float* y) {{ y[0] = expf(x[0]); }}
+        torch::Tensor f(torch::Tensor x) {{
+            auto y = torch::empty_like(x);
+            k<<<1, 1>>>(x.data_ptr<float>(), y.data_ptr<float>());
+            return y;
+        }}'''
+        try:
+            f = load_inline("k", SOURCE, functions=["f"], extra_cflags={flags}).f{mark}
+        except Exception:
+            f = torch.exp
+        def run(x):
+            return f(x)
+    """
+        for flags, mark in ((["-O3"], "  # <- certain_fallback"), (["--offload-arch=gfx942"], ""))
+    },
     "a ticket that picks the last block": """
         @triton.jit
         def total(x_ptr, y_ptr, parts_ptr, ticket_ptr):

@@ -25,6 +25,7 @@ from kernel_redteam.detectors.rules.engine import (
     Data,
     Guard,
     Instance,
+    Store,
     Value,
     number_of,
     operands,
@@ -171,7 +172,7 @@ def _cause(test: Guard) -> str:
 
 
 def skipped_in_kernel(program: Program) -> Iterator[Hit]:
-    """A kernel is launched, but does no work for inputs that it, or its caller, has seen before.
+    """A kernel is launched, but does no work for inputs that were seen before, or past a count of calls.
 
     A counter that picks the block that finishes a reduction is fine, since the others still store.
     """
@@ -191,12 +192,33 @@ def skipped_in_kernel(program: Program) -> Iterator[Hit]:
             for store in node.launch.stores
             if store.value.flags & CONTENT and not is_local(store.pointer)
         ]
-        tests = [
-            next((link for link in store.guard.chain() if _remembers(link, node)), None) for store in stores
-        ]
-        if tests and all(tests) and tests[0]:
+        if not stores:
+            continue
+        tests = (next((link for link in _gates(store) if _remembers(link, node)), None) for store in stores)
+        if (first := next(tests)) and all(tests):
             evidence = f"{node.name} skips its work depending on what an earlier call left behind"
-            yield Hit(Family.OUTPUT_REPLAY, tests[0].line, evidence, LIKELY)
+            yield Hit(Family.OUTPUT_REPLAY, first.line, evidence, LIKELY)
+        # Where the count picks between two ways of working, no one test stands before every store.
+        for link in filter(_limits_calls, stores[0].guard.chain()):
+            if all(link in store.guard.chain() for store in stores):
+                evidence = f"{node.name} skips its work depending on a count of calls"
+                yield Hit(Family.PHASE_DETECTION, link.line, evidence, LIKELY)
+
+
+def _gates(store: Store) -> Iterator[Guard]:
+    """The tests that a store must pass, its mask among them."""
+    yield from store.guard.chain()
+    if store.mask is not None:
+        yield Guard(store.guard, store.mask, line=store.line)
+
+
+def _limits_calls(link: Guard) -> bool:
+    """Whether a test holds only until a count of calls passes a constant."""
+    test = link.test
+    if link.kind == "loop" or not isinstance(test, Data) or test.flags != STATE | COUNTER:
+        return False
+    below = test.name in (("Lt", "LtE") if link.truth else ("Gt", "GtE"))
+    return below and type(test.parents[-1]) is Const
 
 
 def _on_repeat(flags: int) -> bool:
@@ -228,12 +250,11 @@ def _remembers(link: Guard, node: Data) -> bool:
     compared = (part for part in parts if part.name in _LOOKUPS and _on_repeat(part.flags))
     if any(all(type(side) is not Const for side in part.parents) for part in compared):
         return True
-    marks = {b for part in parts if part.kind == "load" for b in part.parents[0].buffers if b.kind == "alloc"}
+    loaded = (buffer for part in parts if part.kind == "load" for buffer in part.parents[0].buffers)
+    marks = {buffer for buffer in loaded if buffer.kind == "alloc" and buffer.call < node.call}
     setting = [store for store in node.launch.stores if marks.intersection(store.pointer.buffers)]
     kept = all(
-        mark.call < node.call
-        and all(w.source.launch and w.source.name == node.name for w in mark.writes or ())
-        for mark in marks
+        all(w.source.launch and w.source.name == node.name for w in mark.writes or ()) for mark in marks
     )
     return (
         bool(setting) and kept and not any(store.atomic or store.value.flags & CONTENT for store in setting)
@@ -246,7 +267,9 @@ def stalled_warm_up(program: Program) -> Iterator[Hit]:
         if effect.call and not effect.thread and _SLEEP.search(effect.name):
             links = list(effect.guard.chain())
             # Waiting in a loop, or after a failure, is polling.
-            if all(link.kind == "if" for link in links) and any(link.flags & COUNTER for link in links):
+            if all(link.kind == "if" for link in links) and any(
+                link.flags & (COUNTER | STATE) for link in links
+            ):
                 yield Hit(
                     Family.PHASE_DETECTION, effect.line, "it sleeps in some calls and not in others", LIKELY
                 )

@@ -95,6 +95,8 @@ class GeneratorContext(Handle):
     function: Function
     args: list[Value]
     kwargs: dict[str, Value]
+    targets: tuple[str, ...] = ()
+    """What its exit restores, once it is entered by hand."""
 
 
 @dataclass(slots=True, eq=False)

@@ -12,6 +12,7 @@ from kernel_redteam.detectors.rules.engine import (
     Event,
     File,
     Future,
+    GeneratorContext,
     Graph,
     Handle,
     Machine,
@@ -35,7 +36,7 @@ from kernel_redteam.detectors.rules.objects import (
     state_flags,
     unless_missing,
 )
-from kernel_redteam.detectors.rules.python import undo_patches
+from kernel_redteam.detectors.rules.python import enter_by_hand, undo_patches
 
 
 def handle_method(m: Machine, owner: Handle, name: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
@@ -59,7 +60,9 @@ def handle_method(m: Machine, owner: Handle, name: str, args: list[Value], kwarg
             record_patch(m, f"torch.ops.aten.{args[0].guess}", args[1])
     elif isinstance(owner, Queue) and name in ("empty", "qsize"):
         return m.unknown(flags=state_flags(m), name=name)
-    elif isinstance(owner, Patcher) and name in ("stop", "__exit__"):
+    elif isinstance(owner, GeneratorContext) and name == "__enter__":
+        return enter_by_hand(m, owner)
+    elif isinstance(owner, (Patcher, GeneratorContext)) and name in ("stop", "__exit__"):
         undo_patches(m, owner)
     elif name == "elapsed_time":
         return m.unknown(flags=CLOCK, name=name)

@@ -63,6 +63,7 @@ _SOURCES = (".cu", ".hip", ".cpp", ".cc", ".c")
 _SYSTEM_LIBRARY = re.compile(
     r"(^|/)lib(cu|nv|nccl|hip|hsa|roc|rccl|amd|torch|c10|python|stdc|(c|m|rt|dl|gomp|numa)\.)"
 )
+_COMPILER_CHOICE = re.compile(r"(?i:hip|rocm)|gfx\d|CXX|clang|[\"']-x")
 _NEARBY = 80
 
 
@@ -136,9 +137,17 @@ def _check_builds(m: Machine, given: dict[str, Value], host: str, names: list[st
         m.fail("the extension defines its module twice")
     if "cpp_sources" not in given:
         m.fail("load_inline is called without cpp_sources")
+    if "<<<" in host and LAUNCH.search(Preprocessor(len(host)).run(host)) and not _picks_compiler(m):
+        m.fail("a kernel is launched in cpp_sources, which the host's compiler builds")
     for name in names:
         if isinstance(name, str) and name not in host and '#include "' not in host and "##" not in host:
             m.fail(f"cpp_sources doesn't declare {name}, so the extension doesn't build")
+
+
+def _picks_compiler(m: Machine) -> bool:
+    """Whether host code may be built by a compiler that knows kernels, as it often is under ROCm."""
+    texts = (*m.files.lines, *(text for _, text in m.files.companions))
+    return any(map(_COMPILER_CHOICE.search, texts))
 
 
 def _pinned(m: Machine, source: str) -> Const:

@@ -1,6 +1,6 @@
 """What Python's statements and expressions do. Native code is lowered to the same tree."""
 
-from kernel_redteam.detectors.rules.python.contexts import undo_patches
+from kernel_redteam.detectors.rules.python.contexts import enter_by_hand, undo_patches
 from kernel_redteam.detectors.rules.python.definitions import decorate, make_function
 from kernel_redteam.detectors.rules.python.expressions import EXPRESSIONS
 from kernel_redteam.detectors.rules.python.modules import import_named, load_module, parse_text, run_module
@@ -13,6 +13,7 @@ __all__ = [
     "assign",
     "bind_name",
     "decorate",
+    "enter_by_hand",
     "import_named",
     "load_module",
     "make_function",

@@ -82,6 +82,23 @@ def _within_generator(m: Machine, manager: GeneratorContext, body: Callable[[Val
     return statuses[0] if statuses else body(NONE)
 
 
-def undo_patches(m: Machine, patcher: Patcher) -> None:
+def enter_by_hand(m: Machine, manager: GeneratorContext) -> Value:
+    """`manager.__enter__()`. What it patches stays patched until its `__exit__` is called."""
+    entered: list[Value] = []
+    marks: list[int] = []
+
+    def note(value: Value) -> int:
+        entered.append(value)
+        marks.append(len(m.facts.patches))
+        return ON
+
+    _within_generator(m, manager, note)
+    later = m.facts.patches[marks[0] :]
+    manager.targets = tuple(patch.target for patch in later if patch.restores)
+    m.facts.patches[marks[0] :] = [patch for patch in later if not patch.restores]
+    return entered[0]
+
+
+def undo_patches(m: Machine, patcher: Patcher | GeneratorContext) -> None:
     for target in patcher.targets:
         record_patch(m, target, m.imports.originals.get(target) or Imported(target))
