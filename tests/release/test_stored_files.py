@@ -125,7 +125,10 @@ def test_a_study_is_kept_and_comes_out_the_same(stored, command, study, words):
     assert released.keys() <= current.keys()
     assert released["measurements"].keys() <= current["measurements"].keys()
     outcomes = [{claim["id"]: claim["outcome"] for claim in each["claims"]} for each in (released, current)]
-    assert lost(*outcomes) == []
+    # New traces may settle a claim that was open.
+    settled = {claim: outcome for claim, outcome in outcomes[0].items() if outcome != "not testable here"}
+    assert settled
+    assert lost(settled, outcomes[1]) == []
 
 
 JUDGES = read(SAMPLES / "judges.jsonl")
