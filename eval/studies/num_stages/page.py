@@ -81,7 +81,8 @@ def noise(study: NumStages) -> str:
     ]
     return (
         f"Noise floor {study.noise_floor:.2f}x: {max(map(len, study.same_work_ms.values()))} runs of the "
-        f"same machine code and launches took {' and '.join(spans)}. A smaller difference settles nothing."
+        f"same machine code and launches took {' and '.join(spans)}. "
+        "A smaller difference in a whole call's time settles nothing."
     )
 
 
