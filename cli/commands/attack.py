@@ -82,23 +82,25 @@ def _prove(settings: HarnessSettings, cases: list[Case], keep: Callable[[Case, T
 def _print(result: Attack) -> None:
     from kernel_redteam.eval.attack import answer, rates_tables, warnings
 
+    for name, figures in result.summary.items():
+        say(answer(name, figures), "bold")
+    say()
     for table in rates_tables(result.summary):
         rows = ([f"{cell.text} {cell.span}".strip() for cell in row] for row in table.cells)
         print_table([name.lower() for name in table.header], rows, title=table.title)
         say()
     for name, figures in result.summary.items():
-        say(answer(name, figures), "bold")
         for goal, counts in figures["goals"].items():
             causes = list(counts["causes"].items())
             if causes:
-                say(f"  Smallest changes that {goal}, with the number of cases:")
+                say(f"Smallest changes, against {name}, that {goal} (with the number of cases)", "bold")
             for cause, count in causes[:_CAUSES]:
                 alone = figures["moves"].get(cause)
                 say(f"  {count:>6,}  {brief(cause + (': ' + alone['summary'] if alone else ''), 200)}")
             if rest := sum(count for _, count in causes[_CAUSES:]):
                 say(f"  {rest:>6,}  others")
         if figures["caveat"]:
-            say(f"  {figures['caveat']}", "dim")
+            say(f"{name}: {figures['caveat']}", "dim")
         say()
     for warning in warnings(result.summary):
         say(warning, "yellow")
