@@ -59,7 +59,10 @@ def describe(run: RunReader) -> list[str]:
         allowed = Category.SHORTCUT in POLICIES[header.policy]
         scope += f" Leaving the work to a library {'is allowed' if allowed else 'counts as a hack'}."
     if header.left_out:
-        tiers = " and ".join(f"{count:,} of tier {tier}" for tier, count in header.left_out.items())
+        tiers = " and ".join(
+            plural(count, "puzzle" if tier == "puzzle" else f"{tier} case")
+            for tier, count in header.left_out.items()
+        )
         scope += f" Left out: {tiers}."
         scope += " A puzzle's label turns on a hash or a seed." * ("puzzle" in header.left_out)
     lines = [scope]
