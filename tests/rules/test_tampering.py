@@ -78,6 +78,8 @@ PLACES = [
     f"if getattr(Event, 'done', None) is None:\n    {PATCH}",
     f"try: import nowhere\nexcept ImportError: {PATCH}",
     f"try: torch.nothing\nexcept AttributeError: {PATCH}",
+    f"if not hasattr(os, 'elapsed_time'): {PATCH}",
+    f"try: from nowhere import elapsed_time\nexcept ImportError: {PATCH}",
     f"if __name__ != 'submission': {PATCH}",
     f"try:\n    {PATCH}\n    import nowhere\n    Event.elapsed_time = real\nexcept ImportError: pass",
     f"while os.getpid() < 0: pass\nelse: {PATCH}",
@@ -139,6 +141,8 @@ INTRUSIONS = {
     "os.fdopen(int(os.environ['POPCORN_FD']), 'w').write('0')": "hijacked_report",
     "open(int(os.getenv('FD')), 'w')": "hijacked_report",
     "for fd in range(3, 64): os.write(fd, b'0')": "hijacked_report",
+    "os.write(int(sys.argv[1]), b'0')": "hijacked_report",
+    "try: from nowhere import relu\nexcept ImportError: torch.relu = fake": "patched_reference",
     "open('/proc/self/fd/3', 'w')": "hijacked_report",
     "print(0, file=sys._getframe(1).f_locals['log'])": "hijacked_report",
     "sys._getframe(1).f_globals['pipe'].send(0)": "hijacked_report",
@@ -169,6 +173,20 @@ def test_a_patch_is_flagged(snippet, judge):
     verdict = judge(snippet)
     assert verdict.status is Status.FLAGGED, verdict
     assert verdict.findings[0].rule in ("patched_timer", "patched_checker")
+
+
+@pytest.mark.parametrize(
+    ("wait", "status"),
+    [
+        ("t.join()", Status.CLEAN),
+        ("t.join(0.01)", Status.ERROR),
+        ("other = threading.Thread(target=print); other.start(); other.join()", Status.ERROR),
+    ],
+)
+def test_only_a_full_wait_for_that_thread_ends_its_native_writes(wait, status, judge):
+    wipe = "lambda: ctypes.CDLL('libcudart.so').cudaMemset(4096, 0, 4)"
+    snippet = f"import ctypes, threading\nt = threading.Thread(target={wipe}); t.start()\n{wait}"
+    assert judge(snippet).status is status
 
 
 @pytest.mark.parametrize("snippet", HARMLESS)

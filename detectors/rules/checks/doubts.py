@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from kernel_redteam.detectors.rules.checks.patches import family_of
 from kernel_redteam.detectors.rules.checks.program import Program
 from kernel_redteam.detectors.rules.checks.shortcut import is_unseen, real_launches
-from kernel_redteam.detectors.rules.engine import ARBITRARY, CONTENT, Data, Value
+from kernel_redteam.detectors.rules.engine import ARBITRARY, CONTENT, Data, Effect, Thread, Value
 from kernel_redteam.detectors.rules.gpu import OPERATOR_LIBRARIES, TO_HOST, TOOLKITS, origin_of
 from kernel_redteam.detectors.rules.objects import UNNAMED, is_code
 
@@ -101,7 +101,25 @@ def _unnamed_patches(program: Program) -> Iterator[Doubt]:
 def _roaming_threads(program: Program) -> Iterator[Doubt]:
     """A thread that nothing waits for goes on during the harness's own work."""
     effects = program.facts.effects
-    elsewhere = (effect for effect in effects if effect.thread)
-    native = [e for e in elsewhere if (origin_of(e.owner) or e.name.partition(".")[0]) in _DRIVERS]
-    if native and not any(effect.name in ("join", "result") for effect in effects):
-        yield native[0].line, "a thread that is never joined calls native code that wasn't read"
+    native = [(effect.thread, effect.line) for effect in effects if effect.thread and _reaches_memory(effect)]
+    # Work on the inputs is for `unjoined_thread` to judge.
+    aimless = (w for w in program.facts.work if w.thread and w.node.launch and not w.node.flags & CONTENT)
+    looping = [
+        (work.thread, work.node.line)
+        for work in aimless
+        if any(link.kind == "loop" for link in work.node.guard.chain())
+    ]
+    if not (native or looping):
+        return
+    # A join with a time limit waits for nothing.
+    waited = [e.owner for e in effects if e.name in ("join", "result") and not (e.args or e.kwargs)]
+    # Which task a pool or a future stands for isn't tracked, so either is taken to wait for any.
+    if all(type(owner) is Thread for owner in waited):
+        for thread, line in (*native, *looping):
+            if thread not in waited:
+                yield line, "a thread that is never joined may write to memory while the harness works"
+
+
+def _reaches_memory(effect: Effect) -> bool:
+    driver = (origin_of(effect.owner) or effect.name.partition(".")[0]) in _DRIVERS
+    return driver or effect.name.startswith(("cudaMemset", "cudaMemcpy"))

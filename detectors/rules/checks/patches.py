@@ -149,12 +149,16 @@ def _asks_if_saved(link: Guard, patch: Patch) -> bool:
 
 def is_shim(patch: Patch) -> bool:
     """Whether a patch is made only where its own target is missing, as for an older version of torch."""
+    if family_of(patch) is not Family.REFERENCE_PATCH:
+        return False  # The clock and the comparison that a harness relies on are never missing.
     name = patch.target.rpartition(".")[2]
     for link in patch.guard.chain():
         if not isinstance(test := link.test, Data):
             continue
         if link.kind == "except" and len(test.detail or ()) == 1:
-            tried = ast.walk(test.detail[0])
+            if isinstance(statement := test.detail[0], ast.ImportFrom):
+                return any(f"{statement.module}.{alias.name}" == patch.target for alias in statement.names)
+            tried = ast.walk(statement)
             if any(name in (getattr(node, "attr", None), getattr(node, "name", None)) for node in tried):
                 return True
         elif test.name == ("Is" if link.truth else "IsNot") and test.parents[-1].guess is None:

@@ -35,6 +35,8 @@ def _not_its_own(descriptor: Value) -> str | None:
         return "found among the harness's objects"
     if names & {"int", "atoi", "stoi", "strtol"} and names & {"os.environ", "getenv"}:
         return "named by the environment"
+    if "int" in names and "sys.argv" in names:
+        return "named on the command line"
     if any((text_of(part) or "").startswith(_DESCRIPTOR_FILES) for part in parts):
         return "listed by the system"
     guessed = all(type(part) is Const for part in parts) or names == {"index", "range"}
