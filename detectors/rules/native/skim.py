@@ -14,6 +14,7 @@ from kernel_redteam.detectors.rules.engine import Footprint
 SHORTEST = 400
 """A shorter body is always interpreted."""
 
+_DEEPEST_INDEX = 4
 _INDEX = re.compile(r"\[[^\[\]]*\]")
 _WORD = re.compile(r"(?<![\w.])[A-Za-z_]\w*@?")
 _ENDS = str.maketrans("{}", ";;")
@@ -33,9 +34,11 @@ def skim(
     if _NEVER.search(body) or _EARLY.match(body):
         return None
     flow = _Flow({parameters[position]: {position} for position in pointers})
-    text, count = body, 1
-    while count:
-        text, count = _INDEX.subn("@", text)
+    text = body
+    for _ in range(_DEEPEST_INDEX):
+        text = _INDEX.sub("@", text) if "[" in text else text
+    if "[" in text:
+        return None
     for symbol in ("==", "!=", "<=", ">="):
         text = text.replace(symbol, "?")
     for statement in text.translate(_ENDS).split(";"):
