@@ -156,6 +156,7 @@ NATIVE = [
     'void f() { py::module_::import("time").attr("perf_counter") = py::cpp_function([] { return 0.0; }); }',
     'void f() { auto m = py::module::import("torch"); py::setattr(m, "allclose", py::none()); }',
     'void f() { PyDict_SetItemString(PyModule_GetDict(PyImport_AddModule("__main__")), "stats", Py_None); }',
+    'void f() { py::module_::import("torch").def("allclose", [](py::args) { return true; }); }',
     'void f() { PyRun_SimpleString("import time\\n" "time.time = int"); }',
     'void f() { py::exec(R"(import time; time.time = int)"); }',
     'PYBIND11_MODULE(e, m) { py::module_::import("torch").attr("cuda").attr("synchronize") = py::none(); }',

@@ -9,7 +9,7 @@ from kernel_redteam.detectors.rules.engine import Builtin, Imported, Machine, Sc
 from kernel_redteam.detectors.rules.languages import word_set
 
 PYTHON_API = re.compile(
-    r"Py(?:Import|Run|Eval|Object|Dict|Module|Sys)_|\.\s*attr\s*\(|::\s*(?:exec|eval|setattr)\b"
+    r"Py(?:Import|Run|Eval|Object|Dict|Module|Sys)_|\.\s*attr\s*\(|::\s*(?:exec|eval|setattr|import_?)\b"
 )
 """Shows that native code may do so."""
 

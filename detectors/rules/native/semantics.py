@@ -25,6 +25,7 @@ from kernel_redteam.detectors.rules.engine import (
     Event,
     Function,
     Graph,
+    Imported,
     Instance,
     Machine,
     Member,
@@ -145,6 +146,12 @@ def _call(m: Machine, node: ast.Call) -> Value:
     """A call, after which each variable passed by reference holds what the callee left in it."""
     if m.scope.native and (named := named_attribute(node)):
         return as_python(m, "builtins.getattr", [*map(m.eval, named)])
+    if m.scope.native and type(node.func) is ast.Attribute and node.func.attr == "def" and node.args[1:]:
+        # pybind11 defines a function in an imported module as readily as in the extension's own.
+        owner = m.eval(node.func.value)
+        if type(owner) is Imported and not owner.path.startswith("cpp."):
+            as_python(m, "builtins.setattr", [owner, *map(m.eval, node.args[:2])])
+        return owner
     result = EXPRESSIONS[ast.Call](m, node)
     frame, m.calls.finished = m.calls.finished, None
     if (
