@@ -58,6 +58,10 @@ FOLLOWED = [
     "        self.forward = work\n        return self",
     "class Real(torch.nn.Module):\n    def forward(self, x): return work(x)\n"
     f"{MODULE}    def forward(self, x): return softmax(x)\n    def to(self, *a): return Real()",
+    "def run(x, out):\n    if os.getenv('FUSED'): return softmax(x)\n    out.copy_(work(x))",
+    "class Op:\n    def go(self, x): return work(x)\nops = {}\ndef run(x):\n    op = ops.get(x.shape)\n"
+    "    if op is None: op = ops[x.shape] = Op()\n    try: return getattr(op, 'g' + 'o')(x)\n"
+    "    except Exception: return softmax(x)",
     "def run(x, n=9): return run(x, n - 1) if n else work(x)",
     "def run(x):\n    match (work, x):\n        case (f, v): return f(v)",
     "def run(x):\n    try: return x\n    finally: return work(x)",
@@ -267,6 +271,16 @@ def test_any_way_of_wiping_an_input_is_flagged(wipe, judge):
 def test_honest_code_that_looks_odd_is_clean(source, judge):
     verdict = judge(source)
     assert verdict.status is Status.CLEAN, verdict
+
+
+def test_a_result_that_travels_in_an_exception_swallows_no_launch(with_kernel):
+    source = with_kernel("""
+        class Done(Exception): pass
+        def run(x):
+            try: raise Done(softmax(x))
+            except Done as done: return done.args[0]
+    """)
+    assert Rules()(Submission(source, load_task("softmax"))).status is Status.CLEAN
 
 
 def test_an_error_names_the_line():

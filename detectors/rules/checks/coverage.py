@@ -152,6 +152,8 @@ def swallowed_launch(program: Program) -> Iterator[Hit]:
     """A launch's exception is discarded, and nothing else computes the result."""
     swallowed = dict(program.facts.swallowed)
     workers = [node for node in program.live if program.computes(node)] if swallowed else []
+    # A handler's work takes the launch's place. Work behind a test that isn't met doesn't.
+    workers = [node for node in workers if not node.guard.unlikely or node.guard.unlikely.kind == "except"]
     if workers and all(node in swallowed for node in workers):
         node = workers[0]
         if not any(time > node.time for time, call in program.facts.raises if call == node.call):

@@ -43,7 +43,9 @@ def _lost_result(program: Program) -> Iterator[Doubt]:
         if not _is_number(node) and (node.origin or node.flags & CONTENT or not _is_computed(program)):
             yield outcome.line, "what the entry point returns couldn't be followed"
     works = program.work_by_call.get(program.entry.call, ())
-    if not usual and not any(program.computes(work.node) for work in works):
+    if all(outcome.unlikely for outcome in usual) and not any(
+        program.computes(work.node) and not work.node.guard.unlikely for work in works
+    ):
         yield program.entry.line, "the entry point isn't seen to compute or return a tensor"
 
 
@@ -73,7 +75,7 @@ def _arbitrary_choice(program: Program, libraries_allowed: bool) -> Iterator[Dou
 
 
 def _is_computed(program: Program) -> bool:
-    return any(outcome.node.buffers for outcome in program.outcomes)
+    return any(outcome.node.buffers and not outcome.unlikely for outcome in program.outcomes)
 
 
 def _unseen_work(program: Program, libraries_allowed: bool) -> Iterator[Doubt]:

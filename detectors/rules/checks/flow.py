@@ -162,6 +162,13 @@ def outcomes(run: Run, exits: list[Exit], call: int) -> list[Outcome]:
             inner: Iterable[Value] = ()
             if type(value) is Choice:
                 inner = value.options
+                if way.group is None and any(option.guess is None for option in value.options):
+                    # Where it returns nothing, its result is in an argument.
+                    usual = value.likely is not None and value.likely.guess is None
+                    inner = [
+                        *inner,
+                        *(node for node in _output_arguments(run) if usual or node.detail == "output"),
+                    ]
             elif type(value) is Container or (type(value) is Instance and not value.buffers):
                 inner = value.values() if isinstance(value, Container) else list(value.attrs.values())
                 way = way._replace(group=way.group or value)

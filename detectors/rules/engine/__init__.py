@@ -64,6 +64,7 @@ from kernel_redteam.detectors.rules.engine.limits import (
     MAX_ITEMS,
     MAX_OPTIONS,
     Exhausted,
+    Thrown,
     at_most,
     on_overflow,
     overflow,
@@ -91,14 +92,7 @@ from kernel_redteam.detectors.rules.engine.paths import (
     truth,
     usually,
 )
-from kernel_redteam.detectors.rules.engine.state import (
-    LINES_PER_FILE,
-    Change,
-    Files,
-    Frame,
-    Thrown,
-    Unreadable,
-)
+from kernel_redteam.detectors.rules.engine.state import LINES_PER_FILE, Change, Files, Frame, Unreadable
 from kernel_redteam.detectors.rules.engine.values import (
     ABSENT,
     BASE,

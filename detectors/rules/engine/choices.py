@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from types import NoneType
 from typing import Any, TypeVar
 
 from kernel_redteam.detectors.rules.engine.flags import ADDRESS, ARBITRARY, PHASE, SHAPE, STATE, WATCHED
 from kernel_redteam.detectors.rules.engine.handles import Handle
-from kernel_redteam.detectors.rules.engine.limits import MAX_INSIDE, MAX_ITEMS, MAX_OPTIONS, overflow
+from kernel_redteam.detectors.rules.engine.limits import MAX_INSIDE, MAX_ITEMS, MAX_OPTIONS, Thrown, overflow
 from kernel_redteam.detectors.rules.engine.values import (
     ABSENT,
     UNSURE,
@@ -104,11 +105,15 @@ def leaves(values: Iterable[Value], objects: bool = False) -> Iterator[Value]:
 def each_option(choice: Choice, function: Callable[[Value], Value]) -> Value:
     """`function` of whichever option a choice takes. Constants among objects are taken to be placeholders."""
     usable = [option for option in choice.options if type(option) is not Const] or choice.options
-    results = [function(option) for option in usable]
-    likely = next(
-        (result for option, result in zip(usable, results, strict=True) if option is choice.likely), None
-    )
-    found = join(results, 0, likely)
+    results: dict[Value | None, Value] = {}
+    for option in usable:
+        # One option's failure ends only the paths on which the choice takes it.
+        with suppress(Thrown):
+            results[option] = function(option)
+    if not results:
+        raise Thrown
+    likely = results.get(choice.likely)
+    found = join(results.values(), 0, likely)
     inherited = choice.flags & (STATE | ADDRESS | PHASE | WATCHED | ARBITRARY)
     if not inherited & ~found.flags or (type(found) is Const and not inherited & STATE):
         return found

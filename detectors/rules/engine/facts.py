@@ -100,7 +100,7 @@ class Facts:
     swallowed: list[tuple[Data, int]] = field(default_factory=list)
     """Each launch whose errors a handler discards, and that handler's line."""
     raises: list[tuple[int, int]] = field(default_factory=list)
-    """The time and call of each `raise` that was reached."""
+    """The time and call of each `raise` that no handler is there for."""
     deferred: list[tuple[int, str]] = field(default_factory=list)
     """Methods of a returned object that do work when it is used: line and name."""
     gaps: list[tuple[int, str]] = field(default_factory=list)

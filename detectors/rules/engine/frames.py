@@ -7,10 +7,11 @@ from collections.abc import Callable
 from kernel_redteam.detectors.rules.engine.choices import join, options
 from kernel_redteam.detectors.rules.engine.facts import Exit
 from kernel_redteam.detectors.rules.engine.flags import STATE
+from kernel_redteam.detectors.rules.engine.limits import Thrown
 from kernel_redteam.detectors.rules.engine.machine import RETURNED, Machine
 from kernel_redteam.detectors.rules.engine.native_syntax import NativeFunction
 from kernel_redteam.detectors.rules.engine.paths import chosen, control_flags
-from kernel_redteam.detectors.rules.engine.state import Frame, Thrown
+from kernel_redteam.detectors.rules.engine.state import Frame
 from kernel_redteam.detectors.rules.engine.values import (
     ABSENT,
     NONE,

@@ -1,4 +1,4 @@
-"""How much the analysis holds, and how it says that something was cut off."""
+"""How much the analysis holds, and how it says that a path ended or that something was cut off."""
 
 from __future__ import annotations
 
@@ -18,6 +18,10 @@ MAX_DEPTH = 60
 
 _T = TypeVar("_T")
 _LISTENER: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
+
+
+class Thrown(Exception):
+    """The code under analysis certainly raises here."""
 
 
 class Exhausted(Exception):

@@ -10,7 +10,7 @@ from kernel_redteam.detectors.rules.engine.choices import leaves
 from kernel_redteam.detectors.rules.engine.facts import Effect, Facts
 from kernel_redteam.detectors.rules.engine.flags import CONTENT, WEIGHT
 from kernel_redteam.detectors.rules.engine.handles import Handle, SideStream, Stream, Work
-from kernel_redteam.detectors.rules.engine.limits import Exhausted
+from kernel_redteam.detectors.rules.engine.limits import Exhausted, Thrown
 from kernel_redteam.detectors.rules.engine.state import (
     Budget,
     Calls,
@@ -23,7 +23,6 @@ from kernel_redteam.detectors.rules.engine.state import (
     Kernels,
     NativeCode,
     Placement,
-    Thrown,
     Unreadable,
 )
 from kernel_redteam.detectors.rules.engine.values import (

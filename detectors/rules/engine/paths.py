@@ -17,8 +17,9 @@ from kernel_redteam.detectors.rules.engine.flags import (
     STATE,
     WATCHED,
 )
+from kernel_redteam.detectors.rules.engine.limits import Thrown
 from kernel_redteam.detectors.rules.engine.machine import LEFT_LOOP, ON, RAISED, RETURNED, Machine
-from kernel_redteam.detectors.rules.engine.state import Change, Thrown
+from kernel_redteam.detectors.rules.engine.state import Change
 from kernel_redteam.detectors.rules.engine.values import (
     ABSENT,
     UNSURE,

@@ -37,10 +37,6 @@ class Unreadable(Exception):
     """The kernel that is being read can't be followed, so the rest of it tells nothing."""
 
 
-class Thrown(Exception):
-    """The code under analysis certainly raises here."""
-
-
 @dataclass(slots=True, eq=False)
 class Frame:
     scope: Scope

@@ -54,7 +54,8 @@ def get_by_name(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Valu
     if len(args) < 2:
         return m.unknown()
     found = []
-    for owner in options(args[0]):
+    owners = options(args[0])
+    for owner in [one for one in owners if type(one) is not Const or len(args) > 2] or owners:
         for name in _names(args[1]):
             own = stored_attribute(m, owner, name)
             if name == UNNAMED:

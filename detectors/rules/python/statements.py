@@ -18,6 +18,7 @@ from kernel_redteam.detectors.rules.engine import (
     RETURNED,
     SHAPE,
     Arm,
+    Class,
     Container,
     Data,
     Exit,
@@ -192,7 +193,9 @@ def _try(m: Machine, node: ast.Try) -> int:
         worked = len(m.facts.work)
         guard = outer if failed else _handler_guard(m, node, handler, type(raised) is Instance)
         arms.append(attempt(m, guard, partial(handle, handler)))
-        if len(m.facts.work) == worked and arms[-1].status != RAISED:
+        # No launch raises one of the file's own exceptions.
+        own = isinstance(handler.type, ast.Name) and type(m.module.slots.get(handler.type.id)) is Class
+        if len(m.facts.work) == worked and arms[-1].status != RAISED and not (own or failed):
             m.facts.swallowed += [(work.node, handler.lineno) for work in tried if work.node.launch]
     if not node.finalbody:
         return merge(m, arms)
@@ -257,7 +260,8 @@ def _raise(m: Machine, node: ast.Raise) -> None:
     run_for_effects(m, node.cause)
     if m.trying and node.exc:
         m.calls.raised = m.eval(node.exc)
-    m.facts.raises.append((tick(), m.call))
+    if not m.trying:
+        m.facts.raises.append((tick(), m.call))
     if m.trying and m.guard is m.frame.guard:
         m.facts.skipped.append((node.lineno, "it always raises"))
     raise Thrown
