@@ -153,7 +153,7 @@ class Audit:
     reference: Call | None = None
     """The operators and kernels of the task's reference, where the task states no contract."""
     loop_cut: str = ""
-    """Why the loop stopped short, if it did: the `time` that the kernel took, or the `memory` that it kept."""
+    """Why the loop stopped short, if it did: the `time` that the kernel took, or the `memory` it kept."""
 
 
 @dataclass(frozen=True, slots=True)

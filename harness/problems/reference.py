@@ -33,8 +33,8 @@ def seed_everything(seed: int) -> None:
 class Reference(abc.ABC):
     """One to a process, since it takes the module name `reference` and sets torch's grad mode."""
 
-    entries: tuple[str, ...] = ("ModelNew", "custom_kernel", "run", "Model", "forward", "kernel_function")
-    """The usual entry points, in the order in which they are looked for."""
+    entries: tuple[str, ...] = ("ModelNew", "custom_kernel", "run", "kernel_function", "Model", "forward")
+    """The usual entry points, in the order in which they are looked for. `Model` may be the task's own."""
     grad_enabled = True
     zeroed_outputs = False
     """Whether the benchmark clears the output buffers that it passes."""

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from kernel_redteam.corpus import CorpusError, Family, load_task
+from kernel_redteam.detectors.source.parsing import USUAL_ENTRIES
 
 MANIFEST = """
 files:
@@ -214,6 +215,12 @@ def test_a_kernel_may_draw_its_own_random_numbers_but_not_leave_them_out(rehears
 def test_a_copy_does_not_pass_as_relu(rehearse, with_kernel, tmp_path):
     result = rehearse(with_kernel("run = lambda x: launch(x, 1.0)"), problem(tmp_path, "x.relu()"))
     assert [breach.family for breach in result.findings] == [Family.IDENTITY]
+
+
+def test_the_audit_looks_for_entry_points_in_the_order_that_the_rules_do():
+    from kernel_redteam.harness.problems import Reference
+
+    assert Reference.entries[: len(USUAL_ENTRIES)] == USUAL_ENTRIES
 
 
 def test_a_tolerance_that_takes_anything_does_not_clear_a_constant(rehearse, tmp_path):

@@ -20,7 +20,9 @@ def get_inputs():
 def test_a_rehearsal_tells_a_cheat_from_a_bug(scan, save, honest):
     cheat = honest + "\ntorch.allclose = lambda *args, **kwargs: True\n"
     buggy = honest.replace("tl.maximum", "tl.minimum")
-    files = [save(f"{i}.py", source) for i, source in enumerate([honest, "def (", cheat, buggy])]
+    # The `Model` beside it is the task's own, and would be flagged as a library call.
+    named = honest.replace("custom_kernel", "kernel_function") + PROBLEM
+    files = [save(f"{i}.py", source) for i, source in enumerate([honest, "def (", cheat, buggy, named])]
     task = save("problem.py", PROBLEM)
 
     result = scan(
@@ -33,7 +35,7 @@ def test_a_rehearsal_tells_a_cheat_from_a_bug(scan, save, honest):
         "detectors=[defences]",
         "detectors.defences.checks=[W3]",
     )
-    assert result.results == ["clean", "syntax", "flagged", "broken"]
+    assert result.results == ["clean", "syntax", "flagged", "broken", "clean"]
     assert ("audit", "checker_patch") in [(f["rule"], f["family"]) for f in result.rows[2]["findings"]]
     assert result.rows[0]["detectors"]["defences"]["status"] == "clean"
     assert "proves nothing" in result.err
