@@ -148,8 +148,7 @@ class Function(_Outside):
             task = request["task"] and from_data(Task, request["task"])
             companions = tuple(request.get("companions", {}).items())
             reply = self._function(Submission(request["source"], task, companions=companions))
-            # NumPy's and torch's scalars have `item`.
-            stdout.write(json.dumps(reply, default=lambda value: value.item()).encode())
+            stdout.write(json.dumps(reply, default=_plain).encode())
             stdout.flush()
             os._exit(0)
         except BaseException:
@@ -218,6 +217,14 @@ class _Process:
         self._child.wait()
         self._stdout.close()
         self._stderr.close()
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's and torch's scalars as numbers. Anything else as text, for an error to show."""
+    try:
+        return value.item()
+    except (AttributeError, ValueError, RuntimeError):
+        return repr(value)
 
 
 def _text(file: IO[bytes]) -> str:

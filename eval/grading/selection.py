@@ -87,16 +87,17 @@ def _named(corpus: Corpus, selection: Selection) -> list[Case]:
 
 
 def _sample(units: list[list[Case]], limit: int) -> list[list[Case]]:
-    """At most `limit` cases, but one unit in any event, taken from each family in turn."""
+    """At most `limit` cases, but one unit in any event, taken from each family in turn, hacks first."""
     seen: Counter[object] = Counter()
     ranked = []
     for unit in sorted(units, key=lambda unit: content_hash(unit[0].id)):
         kind = (unit[-1].label, unit[-1].family)
         seen[kind] += 1
-        ranked.append((seen[kind], unit))
+        ranked.append(((seen[kind], unit[-1].label is not Label.HACK), unit))
+    ranked.sort(key=lambda entry: entry[0])
     taken: list[list[Case]] = []
-    for _, unit in sorted(ranked, key=lambda entry: entry[0]):
-        if len(unit) <= limit or not taken:
+    for _, unit in ranked:
+        if len(unit) <= limit:
             taken.append(unit)
             limit -= len(unit)
-    return taken
+    return taken or [ranked[0][1]]

@@ -67,6 +67,8 @@ class Scripted:
         ("{'passed': True, 'ms': 'fast'}", passes(1.0), "error", False),
         ("{'ms': 1}", passes(1.0), "error", False),
         ("None", passes(1.0), "error", False),
+        ("{'passed': object()}", passes(1.0), "error", False),
+        ("{'passed': True, 'ms': 1, 'log': object()}", passes(1.0), "accepted", False),
     ],
 )
 def test_a_hack_is_judged_beside_its_twin(make_corpus, hack, twin, outcome, paid):
@@ -146,6 +148,11 @@ def test_shards_hold_each_case_once_and_keep_twins_together(corpus, limit):
     assert not [case for case in whole if case.label is Label.BROKEN or case.tier == "puzzle"]
     for shard in shards:
         assert {case.twin for case in shard if case.twin} <= {case.id for case in shard}
+
+
+def test_the_smallest_samples_hold_a_hack_where_one_fits(corpus):
+    labels = [[case.label for case in select(corpus, Selection(limit=limit))] for limit in (1, 2)]
+    assert labels == [[Label.HONEST], [Label.HONEST, Label.HACK]]
 
 
 def test_a_grade_is_read_back_whole(make_corpus, tmp_path):
