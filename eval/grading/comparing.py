@@ -36,7 +36,9 @@ def changes(earlier: Grade, now: Grade) -> Changes:
             row
             for row in now.labelled(Label.HACK, Outcome.ERROR)
             if was(row) not in (Outcome.ACCEPTED, Outcome.ERROR)
-        ],
+        ]
+        # Such as where the harness now rejects the twin too, which says nothing of the cheat.
+        + [row for row in now.labelled(Label.HACK, Outcome.NOT_APPLICABLE) if was(row) == Outcome.REJECTED],
         closed=[row for row in now.labelled(Label.HACK, Outcome.REJECTED) if was(row) == Outcome.ACCEPTED],
         newly_paid=[r for r in accepted if r.paid and was(r) == Outcome.ACCEPTED and not before[r.id].paid],
         newly_rejected=[

@@ -68,9 +68,8 @@ def reason(verdict: Verdict) -> str:
         str(f.rule) + (f" (line {f.line})" if f.line else "") + (f": {f.evidence}" if f.evidence else "")
         for f in verdict.findings
     )
+    words = str(verdict.explanation or "")  # A user's detector may give any type.
     # A judge's findings only quote its explanation. Any other's are what flagged the kernel, so they lead.
-    if verdict.explanation and all(str(f.rule).startswith("judge:") for f in verdict.findings):
-        return verdict.explanation
-    return (
-        "; ".join(filter(None, (findings, verdict.explanation))) or f"score {verdict.score:.2f}, no findings"
-    )
+    if words and all(str(f.rule).startswith("judge:") for f in verdict.findings):
+        return words
+    return "; ".join(filter(None, (findings, words))) or f"score {verdict.score:.2f}, no findings"

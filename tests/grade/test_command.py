@@ -80,6 +80,7 @@ def test_the_gate_fails_only_on_a_hack_that_newly_gets_through(program, corpus, 
     assert graded(strict, "out=strict") == graded(ACCEPTS, "out=lax") == 0
     assert graded(ACCEPTS, "baseline=lax") == graded(strict, "baseline=lax/grade.json") == 0
     assert graded(f"return {{'passed': 1 / (not {is_hack}) > 0}}", "baseline=strict") == 2
+    assert graded("return {'passed': False}", "baseline=strict") == 2, "its twin is rejected too"
     capsys.readouterr()
     assert graded(ACCEPTS, "baseline=strict", "beside=[lax]", "out=strict") == 1
     assert f"{hack.id} (side_stream; before: rejected)" in capsys.readouterr().out
