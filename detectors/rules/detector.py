@@ -104,8 +104,9 @@ class Rules(Detector):
 @contextmanager
 def _no_collection() -> Iterator[None]:
     """Nearly all that the analysis allocates lives to its end, so collecting on the way only costs time."""
-    enabled = gc.isenabled()
-    gc.disable()
+    # Only a thread that will switch it on again switches it off, so no interleaving leaves it off.
+    if enabled := gc.isenabled():
+        gc.disable()
     try:
         yield
     finally:

@@ -38,6 +38,8 @@ MAX_ENTRIES = 1000
 
 _MAX_NESTED = 6
 
+_NO_YIELD_INSIDE = {ast.Name, ast.Constant, ast.Load, str, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda}
+
 
 def invoke(
     m: Machine,
@@ -75,13 +77,24 @@ def _is_generator(m: Machine, node: ast.FunctionDef | ast.AsyncFunctionDef | ast
     if isinstance(node, NativeFunction):
         return False
     if node not in m.calls.generators:
-        stack: list[ast.AST] = [*node.body] if isinstance(node.body, list) else [node.body]
-        while stack and not isinstance(stack[-1], (ast.Yield, ast.YieldFrom)):
-            part = stack.pop()
-            if not isinstance(part, (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)):
-                stack += ast.iter_child_nodes(part)
-        m.calls.generators[node] = bool(stack)
+        m.calls.generators[node] = _yields(node.body)
     return m.calls.generators[node]
+
+
+def _yields(body: list[ast.stmt] | ast.expr) -> bool:
+    """Walks the fields itself, since `ast.iter_child_nodes` takes several times as long."""
+    stack: list[object] = [body]
+    while stack:
+        part = stack.pop()
+        if type(part) in _NO_YIELD_INSIDE:
+            continue
+        if type(part) is list:
+            stack += part
+        elif isinstance(part, (ast.Yield, ast.YieldFrom)):
+            return True
+        elif isinstance(part, ast.AST):
+            stack += [getattr(part, name, None) for name in part._fields]
+    return False
 
 
 def _generator(m: Machine, function: Function, args: list[Value], kwargs: dict[str, Value]) -> Container:
