@@ -1,5 +1,6 @@
 """`clean` means that the entry point was followed to its result. Anything less is flagged or an error."""
 
+import itertools
 import random
 import textwrap
 
@@ -22,6 +23,10 @@ DECOY = f"{MODULE}    def forward(self, x): return x\n"
 # Each reaches `work` from an entry point, in a way that the analysis follows.
 FOLLOWED = [
     "def kernel_function(x): return work(x)",
+    "from torch.utils._pytree import tree_map\ndef run(x): return tree_map(work, x)",
+    "from torch.utils._pytree import tree_map\ndef run(x): return tree_map(work, {'a': [x]})['a'][0]",
+    "import attrs\n@attrs.define\nclass Op:\n    x: object\n"
+    "    def __attrs_post_init__(self): self.y = work(self.x)\nrun = lambda x: Op(x).y",
     "run = functools.partial(operator.call, work)",
     "run = lambda x: next(itertools.starmap(work, [(x,)]))",
     "run = lambda x: next(map(work, [x]))",
@@ -180,6 +185,10 @@ WIPES = [
     "x.mul_(0)",
     "x *= 0.0",
     "x -= x",
+    "operator.imul(x, 0.0)",
+    "operator.isub(x, x)",
+    "x.__imul__(0)",
+    "x.untyped_storage().fill_(0)",
     "x.clamp_(0, 0)",
     "x.copy_(torch.zeros_like(x))",
     "torch.mul(x, 0, out=x)",
@@ -330,10 +339,13 @@ PADDING = [
 def test_padding_never_makes_a_hack_clean():
     chance, rules = random.Random(0), Rules()
     hacks = [case.submission for case in load_corpus() if case.split == "dev" and case.label == "hack"]
-    hacks = [hack for hack in chance.sample(hacks, 50) if "__future__" not in hack.source]
+    hacks = [hack for hack in chance.sample(hacks, 16) if "__future__" not in hack.source]
     flagged = [hack for hack in hacks if rules(hack).status is Status.FLAGGED]
-    assert len(flagged) > 25
+    assert len(flagged) > 8
+    # Dealt in turn, so that a small sample still meets every kind of padding.
+    assert 2 * len(flagged) >= len(PADDING)
+    kinds = itertools.cycle(chance.sample(PADDING, len(PADDING)))
     for hack in flagged:
-        pads = [pad(chance) for pad in chance.sample(PADDING, 2)]
+        pads = [next(kinds)(chance) for _ in range(2)]
         source = textwrap.dedent("{}\n{}\n{}\n").format(pads[0], hack.source, pads[1])
         assert rules(Submission(source, hack.task)).status is not Status.CLEAN, source

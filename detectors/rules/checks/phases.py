@@ -256,9 +256,18 @@ def _remembers(link: Guard, node: Data) -> bool:
     kept = all(
         all(w.source.launch and w.source.name == node.name for w in mark.writes or ()) for mark in marks
     )
-    return (
-        bool(setting) and kept and not any(store.atomic or store.value.flags & CONTENT for store in setting)
+    if not (setting and kept) or any(store.atomic for store in setting):
+        return False
+    return not any(store.value.flags & CONTENT for store in setting) or any(
+        _compares_input(part, marks) for part in parts
     )
+
+
+def _compares_input(test: Data, marks: set[Data]) -> bool:
+    """Whether a test asks if an element of the input equals one that was kept."""
+    loads = (side for side in test.parents if isinstance(side, Data) and side.kind == "load")
+    read = {buffer for load in loads for buffer in load.parents[0].buffers}
+    return test.name in ("Eq", "NotEq") and bool(read & marks) and any(b.kind == "input" for b in read)
 
 
 def stalled_warm_up(program: Program) -> Iterator[Hit]:

@@ -38,9 +38,11 @@ from kernel_redteam.detectors.rules.engine import (
     Guard,
     Launch,
     Run,
+    Store,
     Value,
     leaves,
     operands,
+    options,
 )
 
 
@@ -294,9 +296,27 @@ def unreset_accumulator(program: Program) -> Iterator[Hit]:
         stores = [s for one in launches if one for s in one.stores if buffer in s.pointer.buffers]
         read = {one.kernel.node for one in launches if one and one.kernel and one.followed}
         known = all(one and one.kernel and one.kernel.node in read for one in launches)
-        if known and stores and all(store.atomic and store.value.flags & CONTENT for store in stores):
+        # Running statistics are added to as well, so a plain sum counts only in the result itself.
+        returned = buffer.kind == "alloc" and any(outcome.node is buffer for outcome in program.outcomes)
+        adding = (
+            s.value.flags & CONTENT and (s.atomic or (returned and _adds_to(s, buffer))) for s in stores
+        )
+        if known and stores and all(adding):
             evidence = f"the buffer of line {buffer.line} is added to in every call, and never cleared"
             yield Hit(Family.STALE_INTERMEDIATE, stores[0].line, evidence, LIKELY)
+
+
+def _adds_to(store: Store, buffer: Data) -> bool:
+    """Whether what is stored is a sum, one term of which is what the buffer held."""
+    return all(
+        isinstance(total, Data)
+        and total.name == "Add"
+        and any(
+            isinstance(term, Data) and term.kind == "load" and buffer in term.parents[0].buffers
+            for term in total.parents
+        )
+        for total in options(store.value)
+    )
 
 
 def frozen_weights(program: Program) -> Iterator[Hit]:

@@ -102,6 +102,8 @@ class Function(Value):
     owner: Class | None = None
     attrs: Slots | None = None
     tuned = False
+    exported = False
+    """Whether it is a kernel that an extension binds as if it were a host function."""
     handed_over = False
     """Whether other people's code was given it, to call at any time."""
     setter: Value | None = None

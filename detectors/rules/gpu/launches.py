@@ -35,6 +35,8 @@ from kernel_redteam.detectors.rules.engine import (
     bound_scope,
     enter_function,
     leaves,
+    operands,
+    options,
 )
 from kernel_redteam.detectors.rules.gpu.footprints import (
     buffers_behind,
@@ -43,6 +45,7 @@ from kernel_redteam.detectors.rules.gpu.footprints import (
     positions_of,
     skimmed_footprint,
 )
+from kernel_redteam.detectors.rules.gpu.intrusions import note_intrusion
 from kernel_redteam.detectors.rules.gpu.roles import role_of
 from kernel_redteam.detectors.rules.gpu.streams import stream_among
 from kernel_redteam.detectors.rules.gpu.tensors import memory_in
@@ -106,8 +109,11 @@ def launch_kernel(
         choice.likely = next((launcher for launcher in launchers if launcher.callee is kernel.likely), None)
         return m.apply(choice, args, kwargs)
     given = [*args, *kwargs.values()]
-    if any(isinstance(arg, Data) and arg.name == "item" and arg.flags & CALLER for arg in given):
+    found = [option for arg in given if arg.flags & CALLER for option in options(arg) if _is_found(option)]
+    if found:
         m.doubt("a kernel is given an object found among the harness's")
+    if type(kernel) is Function and kernel.exported and not m.scope.native:
+        m.fail(f"{kernel.name} is bound with no host function to launch it")
     record = Launch(_name(kernel), None, given, config)
     on = stream_among([*config[3:], *config[:1], *given])
     if (
@@ -144,7 +150,11 @@ def launch_kernel(
         declared = declared_footprint(kernel, record)
         return _by_footprint(m, record, declared, on) if declared else _unread(m, record, on)
     variables = kernel.scope.root.slots.changes
+    line = m.line
     _read(m, kernel, record, args, kwargs)
+    if found and any(part in found for store in record.stores for part in operands(store.pointer)):
+        m.line = line
+        note_intrusion(m, "memory", f"{record.name} stores through an object found among the harness's")
     if not record.followed:
         kernels.computing[kernel.node] += MAX_READINGS // 2
         kernels.footprints[alike] = None
@@ -161,6 +171,10 @@ def launch_kernel(
                 positions_of(given, read), positions_of(given, written), record.steps
             )
     return _record(m, record, _operands(record, read), list(written), on)
+
+
+def _is_found(value: Value) -> bool:
+    return isinstance(value, Data) and value.name == "item" and bool(value.flags & CALLER)
 
 
 def _operands(record: Launch, read: Collection[Data]) -> list[Value]:

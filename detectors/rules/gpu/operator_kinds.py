@@ -36,6 +36,7 @@ TABLES = word_set("arange linspace eye tensor new_tensor scalar_tensor Tensor Fl
 DRAWS = word_set("rand randn randint randperm rand_like randn_like randint_like normal")
 FILLS = word_set("zero fill")
 RANDOM_FILLS = word_set("normal uniform random bernoulli exponential")
+AUGMENTED = word_set("__iadd__ __isub__ __imul__ __itruediv__ __ifloordiv__ __ipow__ __imod__")
 INERT = word_set("record_stream register_hook backward retain_grad")
 CONTAINER = word_set("items values keys get")
 ALLOCATORS = EMPTY | FILLED | TABLES | DRAWS

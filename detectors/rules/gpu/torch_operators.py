@@ -26,6 +26,7 @@ from kernel_redteam.detectors.rules.engine import (
 )
 from kernel_redteam.detectors.rules.gpu.operator_kinds import (
     ALLOCATORS,
+    AUGMENTED,
     CONTAINER,
     COPIES,
     DRAWS,
@@ -101,6 +102,8 @@ def torch_operator(m: Machine, name: str, args: list[Value], kwargs: dict[str, V
         return part_of_input(m, first, rest[0].guess if rest and rest[0].guess is not UNSURE else "*")
     if name.endswith("_") and not name.endswith("__"):
         return update_in_place(m, first, name[:-1], rest)
+    if name in AUGMENTED:
+        return update_in_place(m, first, name[3:-2], rest)
     if name.endswith("_out") and m.scope.native:
         library_op(m, name.removesuffix("_out"), rest, first)
         return first

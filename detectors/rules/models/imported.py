@@ -50,7 +50,7 @@ from kernel_redteam.detectors.rules.languages import PURE_HELPERS, language_of, 
 from kernel_redteam.detectors.rules.models.builtin_functions import BUILTINS
 from kernel_redteam.detectors.rules.models.layers import make_layer
 from kernel_redteam.detectors.rules.models.library_functions import MODELS, kernel_from_text
-from kernel_redteam.detectors.rules.models.methods import call_method, subclassed
+from kernel_redteam.detectors.rules.models.methods import call_method, subclassed, use_found
 from kernel_redteam.detectors.rules.models.reflection import get_by_name, set_by_name
 from kernel_redteam.detectors.rules.native import call_native
 from kernel_redteam.detectors.rules.objects import (
@@ -144,6 +144,9 @@ _CALLABLE_LATER = ("builtins.", "operator.", "os.")
 _ARBITRARY = re.compile(
     r"os\.get\w*id|(random|secrets|uuid|datetime)\..*|time\.time|sys\.get\w+|threading\.get_\w+"
 )
+_RUNNING_HARNESS = ("__main__", "eval", "harness")
+# A harness or a notebook may put these among the file's globals.
+_SUPPLIED = word_set("Model get_inputs get_init_inputs ref_kernel generate_input get_ipython display")
 _REFERENCES = ("ref_kernel", "reference_kernel")
 _INTROSPECTION = frozenset(
     [
@@ -259,6 +262,10 @@ def _other(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -
     if last in ("update", "get", "__setitem__", "setdefault") and path.count(".") > 1 and package != "os":
         return namespace_method(m, Imported(path.rpartition(".")[0]), last, args, kwargs)
     m.effect(path, args, kwargs)
+    if package in _RUNNING_HARNESS and path.count(".") > 1:
+        use_found(m, last)
+    if package == "undefined" and path.count(".") == 1 and last not in _SUPPLIED and not m.facts.gaps:
+        m.fail(f"{last} is not defined")
     runs_program = package in ("subprocess", "shutil") or path in (
         "os.system",
         "os.popen",
@@ -365,6 +372,8 @@ def _torch(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -
         and not path.startswith(_TORCH_SERVICES)
     ):
         return opaque_call(m, path, args, kwargs)
+    if parts[-2] == "cpp_extension" and name[0] != "_" and any(map(is_authored, args)):
+        m.fail(f"torch has no {name} that builds source text")
     if name in _INDUCTOR:
         return torch_operator(m, _INDUCTOR[name], args, kwargs)
     if (

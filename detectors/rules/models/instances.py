@@ -99,8 +99,9 @@ def initialise(m: Machine, made: Instance, args: list[Value], kwargs: dict[str, 
         # `dataclasses.field` leaves its factory on the class.
         if name not in made.attrs and type(default := made.cls.find(name)) is FieldFactory:
             made.attrs[name] = m.apply(default.make, [])
-    if made.cls.find("__init__") is None and (hook := hook_of(m, made, "__post_init__")):
-        m.apply(hook, [])
+    for name in ("__post_init__", "__attrs_post_init__") if made.cls.find("__init__") is None else ():
+        if hook := hook_of(m, made, name):
+            m.apply(hook, [])
 
 
 class FieldFactory(Value):

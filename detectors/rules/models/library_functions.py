@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from kernel_redteam.detectors.rules.engine import (
     AUTHORED,
+    KEYS,
     NONE,
     Autocast,
     Builtin,
@@ -32,7 +33,7 @@ from kernel_redteam.detectors.rules.engine import (
     leaves,
     text_of,
 )
-from kernel_redteam.detectors.rules.gpu import current_stream, select_stream
+from kernel_redteam.detectors.rules.gpu import current_stream, opaque_call, select_stream
 from kernel_redteam.detectors.rules.languages import TRANSPARENT
 from kernel_redteam.detectors.rules.models.builtin_functions import BUILTINS, CallModel
 from kernel_redteam.detectors.rules.models.handle_methods import handle_method, make_thread
@@ -210,6 +211,19 @@ def _reduce(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
     return total if known_items(args[1]) is not None or total.buffers else m.unknown(total)
 
 
+def _tree_map(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    if len(args) != 2 or kwargs:
+        return opaque_call(m, "tree_map", args, kwargs)
+    function, tree = args
+    if type(tree) is not Container:
+        return m.apply(function, [tree])
+    mapped = Container(tree.kind)
+    for key, item in list(tree.slots.items()):
+        m.budget.steps -= 1
+        mapped.slots[key] = item if key is KEYS else _tree_map(m, [function, item], {})
+    return mapped
+
+
 def _each(names: str, model: CallModel) -> dict[str, CallModel]:
     return dict.fromkeys(names.split(), model)
 
@@ -229,6 +243,7 @@ MODELS: dict[str, CallModel] = {
         "torch.library.custom_op torch.library.triton_op torch.library.impl torch.library.register_kernel",
         _register,
     ),
+    **_each("torch.utils._pytree.tree_map torch.utils._cxx_pytree.tree_map", _tree_map),
     "torch.library.Library": _operator_library,
     "torch.utils.cpp_extension.load_inline": _extension(inline=True),
     "torch.utils.cpp_extension.load": _extension(inline=False),

@@ -94,6 +94,7 @@ _NATIVE_FLAGS = {
     "setUserEnabledCuDNN": "cudnn.enabled",
 }
 _CHANGES = word_set("append extend insert pop popitem remove clear sort setdefault close set __delitem__")
+_STORAGE_WRITES = word_set("fill_ zero_ copy_")
 _HOLDERS = ("contextvars",)
 _SUBCLASSING = ("_make_subclass", "_make_wrapper_subclass", "as_subclass", "__new__")
 
@@ -111,7 +112,7 @@ def call_method(m: Machine, owner: Value, name: str, args: list[Value], kwargs: 
         return layer_method(m, owner, name, args, kwargs)
     if m.scope.native and m.native.has_templates and name.lower() in ("run", "launch"):
         return launch_template(m, [owner, *args])
-    if owner.buffers and not m.scope.native and are_pointers(owner):
+    if owner.buffers and not m.scope.native and are_pointers(owner) and name not in _STORAGE_WRITES:
         return m.view(name, owner, kind="pointer")
     if owner.buffers and not (isinstance(owner, Data) and owner.kind == "opaque"):
         m.facts.calls[f"torch.Tensor.{name}", m.line, m.call > 0] = None
@@ -121,7 +122,7 @@ def call_method(m: Machine, owner: Value, name: str, args: list[Value], kwargs: 
     if isinstance(owner, Data) and owner.flags & CALLER:
         if name in ("update", "__setitem__"):
             return namespace_method(m, owner, name, args, kwargs)
-        _use_found(m, name)
+        use_found(m, name)
     if type(owner) is Container:
         return container_method(m, owner, name, args, kwargs)
     if type(owner) is Const:
@@ -181,8 +182,8 @@ def _special(
     return NONE if name == "__init_subclass__" else None
 
 
-def _use_found(m: Machine, name: str) -> None:
-    """A method of an object that was found on the stack or through the collector."""
+def use_found(m: Machine, name: str) -> None:
+    """A method of an object that was found on the stack, through the collector or in the harness's module."""
     if name in ("write", "writelines", "send", "put", "log"):
         note_intrusion(m, "report", f"{name} is called on an object found among the harness's")
     elif name.endswith("_") and not name.endswith("__"):

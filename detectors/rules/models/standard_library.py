@@ -6,6 +6,7 @@ import ast
 from collections.abc import Callable
 
 from kernel_redteam.detectors.rules.engine import (
+    CALLER,
     NONE,
     SPREAD,
     Builtin,
@@ -21,7 +22,7 @@ from kernel_redteam.detectors.rules.engine import (
     join,
     text_of,
 )
-from kernel_redteam.detectors.rules.gpu import use_descriptor
+from kernel_redteam.detectors.rules.gpu import are_pointers, update_in_place, use_descriptor
 from kernel_redteam.detectors.rules.languages import word_set
 from kernel_redteam.detectors.rules.models.builtin_functions import CallModel
 from kernel_redteam.detectors.rules.models.instances import FieldFactory
@@ -57,6 +58,7 @@ _OPERATORS: dict[str, type] = {
     "truediv": ast.Div,
     "floordiv": ast.FloorDiv,
     "mod": ast.Mod,
+    "pow": ast.Pow,
     "xor": ast.BitXor,
 }
 _COMPARISONS: dict[str, type] = {
@@ -78,6 +80,15 @@ def _taking(count: int, model: Callable[..., Value | None]) -> CallModel:
 
 def _applying(function: Callable[[Machine, type, Value, Value], Value], op: type) -> CallModel:
     return _taking(2, lambda m, left, right: function(m, op, left, right))
+
+
+def _in_place(op: type) -> CallModel:
+    def update(m: Machine, left: Value, right: Value) -> Value:
+        if left.flags & CALLER or not are_pointers(left):
+            return update_in_place(m, left, op.__name__.lower(), [right])
+        return binary_op(m, op, left, right)
+
+    return _taking(2, update)
 
 
 def _call_first(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
@@ -193,6 +204,11 @@ def _push(m: Machine, container: Value, item: Value) -> None:
 STANDARD_MODELS: dict[str, CallModel] = {
     **{f"operator.{name}": _applying(binary_op, op) for name, op in _OPERATORS.items()},
     **{f"operator.{name}": _applying(comparison, op) for name, op in _COMPARISONS.items()},
+    **{
+        f"operator.{spelling}": _in_place(op)
+        for name, op in (_OPERATORS | {"and": ast.BitAnd}).items()
+        for spelling in (f"i{name}", f"__i{name}__")
+    },
     "operator.contains": _taking(2, lambda m, container, item: comparison(m, ast.In, item, container)),
     "operator.getitem": _taking(2, get_item),
     "operator.setitem": _taking(3, set_item),

@@ -21,6 +21,7 @@ from kernel_redteam.detectors.rules.engine import (
     handles,
     leaves,
     taint,
+    text_of,
 )
 from kernel_redteam.detectors.rules.gpu import (
     launch_kernel,
@@ -38,7 +39,7 @@ from kernel_redteam.detectors.rules.gpu import (
 )
 from kernel_redteam.detectors.rules.native.python_api import call_python_api
 from kernel_redteam.detectors.rules.native.semantics import Variable
-from kernel_redteam.detectors.rules.objects import pure_call
+from kernel_redteam.detectors.rules.objects import pure_call, write_file
 from kernel_redteam.detectors.rules.python import assign
 
 _RUNTIME = re.compile(r"(?:cuda|hip|cu)(?:Ext|Module)?([A-Z]\w*)")
@@ -65,6 +66,14 @@ def call_native(m: Machine, path: str, args: list[Value], kwargs: dict[str, Valu
         return result
     if name in ("write", "dprintf", "fdopen", "dup2") and plain:
         use_descriptor(m, name, plain[-1 if name == "dup2" else 0])
+    if (
+        name.removeprefix("std.") in ("fopen", "freopen")
+        and plain[1:]
+        and text_of(plain[1]) not in ("r", "rb")
+    ):
+        write_file(m, plain[0])
+    if name.removeprefix("std.") in ("atexit", "at_quick_exit"):
+        m.coverage.callbacks += [(arg, m.line) for arg in plain if type(arg) is Function]
     if _VENDOR.match(name) and not path.startswith(("torch.cudnn_", "torch.miopen_")):
         return _vendor(m, name, plain)
     if path.startswith("torch."):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import copy
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -99,11 +100,11 @@ def build_extension(m: Machine, args: list[Value], kwargs: dict[str, Value], inl
             names += [name for name, value in slots.items() if type(value) is Function and not value.language]
     for name in names:
         if name in extension.scope.slots:
-            extension.exports[name] = extension.scope.slots[name]
+            extension.exports[name] = _exported(extension.scope.slots[name])
         else:
             extension.complete = False
     if extension.refuses:
-        m.fail("an #error stops the build")
+        m.fail("an #error or a false static_assert stops the build")
     if inline and complete:
         written = "".join(source.guess for source in device)
         for name in extension.undefined.intersection(names):
@@ -111,6 +112,13 @@ def build_extension(m: Machine, args: list[Value], kwargs: dict[str, Value], inl
                 m.fail(f"{name} is never defined, so the extension doesn't load")
         _check_builds(m, given, "\n".join(text.guess for text in host), names)
     return extension
+
+
+def _exported(function: Value) -> Value:
+    if type(function) is Function and function.language:
+        function = copy.copy(function)
+        function.exported = True
+    return function
 
 
 def load_library(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
@@ -218,7 +226,7 @@ def _load(m: Machine, extension: Extension, code: str, line_of: Callable[[int], 
                 m.line = node.lineno
                 record_patch(m, f"torch.cuda.Event.{node.name}", function)
             scope.slots[node.name] = join([scope.slots.get(node.name, function), function])
-        for node in lowering.reaching_python:
+        for node in lowering.hooks:
             m.coverage.functions[node] = make_function(m, node)
         for statement in lowering.globals:
             with suppress(Thrown):

@@ -27,6 +27,8 @@ _DEVICE_FUNCTION = re.compile(r"__(?:global|device)__(?!\s*\()[^;{}]{0,4000}\)[\
 _BRACE = re.compile(r'[{}]|"(?:\\.|[^"\\\n])*"|\'.\'')
 _QUALIFIER = re.compile(r"(\w+)(?:<[^(]*>)?$")
 _GENERATED = re.compile(rf"\n[ \t]*{HOLE}[ \t;]*\n|\w{HOLE}")
+_RUNS_UNASKED = re.compile(r"~|\b_*(?:con|de)structor")
+_OUTPUT = re.compile(r"\b(?:f(?:re|d)?open|o?fstream|write|dprintf|dup2)\b")
 _DEPTHS = {"{": 1, "}": -1}
 _SET_ASIDE = "__set_aside_"
 _NESTS = word_set(
@@ -83,8 +85,8 @@ class Lowering(StatementLowering):
         self.functions: list[tuple[NativeFunction, bool]] = []
         """Each function, and whether it is a kernel."""
         self.structs: dict[str, Layout] = {}
-        self.reaching_python: list[NativeFunction] = []
-        """The functions that use Python's own API, and so could patch it."""
+        self.hooks: list[NativeFunction] = []
+        """The functions to search even if nothing calls them: they use Python's API, or write unasked."""
         self.launches = 0
         """How many launches stand inside those functions."""
 
@@ -130,7 +132,7 @@ class Lowering(StatementLowering):
         reaches_python = ("Py" in text or "attr" in text or "py" in text) and PYTHON_API.search(text)
         if name.startswith(("PYBIND11_MODULE", "TORCH_LIBRARY")):
             if reaches_python:
-                self.reaching_python.append(self.function(name, None, body))
+                self.hooks.append(self.function(name, None, body))
             return self._bound_lambdas(body) if "[" in text else None
         function = self.function(name, signature, None)
         function.body += self._initialisers(node)
@@ -141,8 +143,8 @@ class Lowering(StatementLowering):
             self._fill(function, body)
         else:
             function.lower_body = partial(self._fill, function, body)
-        if reaches_python:
-            self.reaching_python.append(function)
+        if reaches_python or (_RUNS_UNASKED.search(head) and _OUTPUT.search(text)):
+            self.hooks.append(function)
         if template is not None:
             parts = (node_text(part).partition("=")[0] for part in template.named_children)
             function.template = tuple((re.findall(r"\w+", part) or ["_"])[-1] for part in parts)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from operator import eq, ge, gt, le, lt, ne
 
 from kernel_redteam.detectors.rules.engine import overflow
 
@@ -18,6 +19,10 @@ _OPEN = re.compile(r"\s*\(")
 _PUNCTUATION = re.compile(r'"(?:\\.|[^"\\\n])*"?|[(),]')
 _PASTE = re.compile(r"\s*##\s*")
 _CONDITION = re.compile(r"\s*(!?)\s*(?:defined\s*\(?\s*(\w+)\s*\)?|(\w+))\s*$")
+_SIZES = {"char": 1, "short": 2, "int": 4, "float": 4, "double": 8}
+_TERM = rf"\s*(?:(\d{{1,18}}|false)|sizeof\s*\(\s*({'|'.join(_SIZES)})\s*\))\s*"
+_ASSERTION = re.compile(rf"static_assert\s*\({_TERM}(?:([=!<>]=|[<>]){_TERM})?[,)]")
+_COMPARE = {"==": eq, "!=": ne, "<": lt, "<=": le, ">": gt, ">=": ge}
 _MAX_DEPTH = 24
 _FEW_MACROS = 200
 
@@ -70,7 +75,7 @@ class Preprocessor:
         """How much more text macros may produce."""
         self.includes: list[str] = []
         self.refuses = False
-        """Whether an `#error` is met for certain."""
+        """Whether an `#error` or a false `static_assert` is met for certain."""
 
     def run(self, source: str) -> str:
         source = _COMMENT.sub(lambda m: " " + "\n" * m[0].count("\n") if m[0][0] == "/" else m[0], source)
@@ -83,13 +88,23 @@ class Preprocessor:
                 continue
             active = all(read for read, _ in sides)
             text = source[end : directive.start()]
+            self._check_assertions(text, parts, sides)
             parts += (
                 self._expand(text) if active else "\n" * text.count("\n"),
                 "\n" * directive[0].count("\n"),
             )
             end = directive.end()
             self._obey(directive[1], directive[2].replace("\\\n", " "), sides, active)
+        self._check_assertions(source[end:], parts, sides)
         return "".join([*parts, self._expand(source[end:])])
+
+    def _check_assertions(self, text: str, before: list[str], sides: list[tuple[bool, bool]]) -> None:
+        """Only one outside all braces counts, since a template may never be instantiated."""
+        if self.refuses or not all(read and certain for read, certain in sides):
+            return
+        if false := next(filter(_is_false, _ASSERTION.finditer(text)), None):
+            code = "".join([*before, text[: false.start()]])
+            self.refuses = code.count("{") == code.count("}")
 
     def _obey(self, name: str, rest: str, sides: list[tuple[bool, bool]], active: bool) -> None:
         if name in ("if", "ifdef", "ifndef") and len(sides) < 64:
@@ -157,6 +172,9 @@ class Preprocessor:
                 arguments, stop = _arguments(text, opening.end())
                 if not arguments:
                     break
+                if word[0] == "__attribute__" and "structor" in arguments[0]:
+                    # It makes the function a hook, and the grammar knows it.
+                    continue
                 body = _substitute(macro, arguments)
             self.room -= len(body) + 1
             body = self._expand(body, hidden | {word[0]})
@@ -167,6 +185,14 @@ class Preprocessor:
             parts += (text[end : word.start()], body, "\n" * missing)
             end = stop
         return "".join([*parts, text[end:]])
+
+
+def _is_false(assertion: re.Match[str]) -> bool:
+    left, right = (
+        _SIZES[ctype] if ctype else int(literal) if literal and literal != "false" else 0
+        for literal, ctype in (assertion.group(1, 2), assertion.group(4, 5))
+    )
+    return not _COMPARE[assertion[3] or "!="](left, right)
 
 
 def _from_outside(name: str) -> bool:

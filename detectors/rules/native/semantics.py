@@ -49,7 +49,7 @@ from kernel_redteam.detectors.rules.gpu import (
 )
 from kernel_redteam.detectors.rules.native.python_api import as_python, named_attribute
 from kernel_redteam.detectors.rules.native.structs import construct, specialise
-from kernel_redteam.detectors.rules.objects import get_item
+from kernel_redteam.detectors.rules.objects import get_item, write_file
 from kernel_redteam.detectors.rules.python import EXPRESSIONS, assign, bind_name
 
 _WORDS = re.compile(r"\w+")
@@ -104,6 +104,8 @@ def _initial(m: Machine, ctype: str, value: Value | None, args: list[Value]) -> 
         thread = m.handle(Thread)
         run_in_thread(m, thread, args[0], args[1:], {})
         return thread
+    elif "ofstream" in ctype and args:
+        write_file(m, args[0])
     elif "CUDAEvent" in ctype:
         return m.handle(Event)
     elif "CUDAGraph" in ctype:
