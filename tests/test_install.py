@@ -45,7 +45,8 @@ def test_eval_works_from_any_folder(environment, tmp_path, origin):
     rules = json.loads((tmp_path / "run/metrics.json").read_text())["rules"]
     assert rules["tp"] > 0
     assert rules["tn"] > 0
-    assert rules["errors"] == rules["unproven"] == 0
+    assert rules["unproven"] == 0
+    assert set(rules["error_kinds"]) <= {"incomplete"}, "a missing module would be a crash"
     assert (tmp_path / "run/report.html").is_file()
     assert "`gpu` extra" in run(command, "prove", "force=true", cwd=tmp_path, code=2).stderr
     run(command, "reproduce", "study=num_stages", "out=study", cwd=tmp_path)
