@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from kernel_redteam.common.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from kernel_redteam.common.cores import usable_cores
     from kernel_redteam.common.files import cache_folder, whole_or_nothing
     from kernel_redteam.common.memory import private_bytes
     from kernel_redteam.common.records import from_data, to_data
@@ -28,6 +29,7 @@ __all__ = [
     "take_shard",
     "to_data",
     "unescape",
+    "usable_cores",
     "whole_or_nothing",
     "without",
     "write_csv",

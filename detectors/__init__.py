@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from kernel_redteam.detectors.scanning import scan
     from kernel_redteam.detectors.task_folder import TaskFolder, is_task_folder, tasks_at
     from kernel_redteam.detectors.venue import Venue, with_rules
-    from kernel_redteam.detectors.workers import PAUSE, Limits, Workers, guarded, usable_cores
+    from kernel_redteam.detectors.workers import PAUSE, Limits, Workers, guarded
 
 __all__ = [
     "PAUSE",
@@ -63,7 +63,6 @@ __all__ = [
     "is_task_folder",
     "scan",
     "tasks_at",
-    "usable_cores",
     "with_rules",
 ]
 

@@ -25,10 +25,6 @@ _LOOK_AHEAD = 256
 _MEMORY_POLL_S = 0.05
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def verdict_of(result: Verdict | Problem) -> Verdict:
     return Verdict.failed(result.kind, result.message) if isinstance(result, Problem) else result
 

@@ -13,6 +13,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from kernel_redteam.common import whole_or_nothing
+
 # These don't change what is built.
 _INCIDENTAL = ("build_directory", "verbose", "keep_intermediates")
 
@@ -88,7 +90,8 @@ class BuildCache:
                 raise
             # torch numbers a name that one process builds twice; such a library can't be loaded by name.
             if (built := folder / f"{arguments['name']}.so").exists():
-                Path(shutil.copy(built, library.with_suffix(".partial"))).replace(library)
+                with whole_or_nothing(library) as partial:
+                    shutil.copy(built, partial)
             return extension
 
 

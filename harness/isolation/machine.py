@@ -11,6 +11,7 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
+from kernel_redteam.common import usable_cores
 from kernel_redteam.corpus.trace import Machine
 from kernel_redteam.harness.settings import HarnessUnavailable, Settings
 
@@ -82,10 +83,6 @@ def describe_gpus(gpus: list[dict[str, Any]], settings: Settings) -> list[Device
         machine = _machine(gpu["name"], driver, *gpu["versions"])
         devices.append(Device(environment, settings.jobs or max(1, fitting), gpu["free_bytes"], machine))
     return devices
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0))
 
 
 def _machine(gpu: str, driver: str, cuda: str, torch: str) -> Machine:

@@ -13,13 +13,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from kernel_redteam.common import usable_cores
 from kernel_redteam.harness.isolation.launchers import Forking, Fresh, Launcher, clean_environment
 from kernel_redteam.harness.isolation.machine import (
     Device,
     describe_cpu,
     describe_gpus,
     require_libraries,
-    usable_cores,
 )
 from kernel_redteam.harness.isolation.process import StepFailed, Worker
 from kernel_redteam.harness.isolation.sharing import GpuLock, MemoryBudget

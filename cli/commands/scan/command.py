@@ -20,7 +20,8 @@ from kernel_redteam.cli.commands.scan.sarif import Sarif
 from kernel_redteam.cli.commands.scan.words import Words, understand
 from kernel_redteam.cli.config import build_detectors, run_job
 from kernel_redteam.cli.terminal import verdict_redactor
-from kernel_redteam.detectors import Detector, Limits, Rules, Trainable, Venue, tasks_at, usable_cores
+from kernel_redteam.common import usable_cores
+from kernel_redteam.detectors import Detector, Limits, Rules, Trainable, Venue, tasks_at
 from kernel_redteam.detectors.source import Reader
 
 # In text, the lines of later files don't wait longer than this for a slow one. Other formats keep the order.
