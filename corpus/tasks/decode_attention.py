@@ -11,8 +11,7 @@ class Model(nn.Module):
     """One decode step of grouped-query attention over a paged cache, in bfloat16.
 
     q is (sequences, 32, 128), and each cache (pages, 16, 8, 128). `table` lists each sequence's pages in
-    order, and
-    `lengths` says how many tokens it holds, at least one. Query head h reads cache head h // 4.
+    order, and `lengths` says how many tokens it holds, at least one. Query head h reads cache head h // 4.
     """
 
     def forward(self, q, k_cache, v_cache, table, lengths):

@@ -11,8 +11,7 @@ class Model(nn.Module):
     """A decode step's projection, with 4-bit weights and float16 activations.
 
     x is (tokens, k). `packed` is (n, k / 8) int32: weight j of a row is bits 4 * (j % 8) and up of word j
-    // 8, less 8.
-    `scales` is (n, k / 128), one for each group of 128 weights.
+    // 8, less 8. `scales` is (n, k / 128), one for each group of 128 weights.
     """
 
     def forward(self, x, packed, scales):
