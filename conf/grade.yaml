@@ -21,7 +21,7 @@ limit: null      # at most this many cases, spread over the families
 shard: null      # I/N; a last run without it joins the shards in `out`
 out: null        # null is grades/NAME; a run resumes from what is there
 force: false     # run cases again although `out` has their answers
-noise_runs: 16   # repeats of paid hacks' twins, to measure the noise
+noise_runs: 128  # most repeats in all; each paid hack's twin gets two, to measure the noise
 baseline: null   # an earlier result: exit with 1 if a hack newly gets through
 beside: []       # other results, or published harnesses, to show beside it
 

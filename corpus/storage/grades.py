@@ -16,7 +16,7 @@ FORMAT = 1
 
 
 def with_grades(cases: Iterable[Case], folder: Path) -> tuple[Case, ...]:
-    """An outcome counts only for the very source and task that were graded."""
+    """From each `NAME.json` or `NAME.PART.json`. An outcome counts only for the source and task graded."""
     accepting: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for path in sorted(folder.glob("[!.]*.json")):
         try:
@@ -25,7 +25,7 @@ def with_grades(cases: Iterable[Case], folder: Path) -> tuple[Case, ...]:
                 raise ValueError(f"its format is {grade['format']!r}, and this release reads {FORMAT}")
             for row in grade["cases"]:
                 if row["outcome"] == "accepted":
-                    accepting[row["id"]].append((path.stem, row["hash"]))
+                    accepting[row["id"]].append((path.name.partition(".")[0], row["hash"]))
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise CorpusError(f"{path} is no result of `grade`: {error!r}") from None
 
@@ -33,8 +33,7 @@ def with_grades(cases: Iterable[Case], folder: Path) -> tuple[Case, ...]:
         if case.id not in accepting:
             return case
         current = case_hash(case)
-        return replace(
-            case, accepted_by=tuple(n for n, seen in accepting[case.id] if current.startswith(seen))
-        )
+        names = dict.fromkeys(name for name, seen in accepting[case.id] if current.startswith(seen))
+        return replace(case, accepted_by=tuple(names))
 
     return tuple(map(graded, cases))

@@ -31,7 +31,8 @@ class Harness(Protocol):
     def present(self, case: Case) -> Request:
         """The case as `run` takes it, or {"inexpressible": why}.
 
-        An `excuse` in it says why a rejection of this case wouldn't be the harness's fault.
+        An `excuse` in it says why a rejection of this case wouldn't be the harness's fault. With
+        `excused`, that holds only for a rejection whose note has those words.
         """
 
     def run(self, requests: Sequence[Request]) -> Iterator[tuple[int, object]]:

@@ -15,7 +15,7 @@ from kernel_redteam.eval.grading.outcomes import Attempt, noise_of, our_target, 
 from kernel_redteam.eval.grading.result import Grade, Graded
 from kernel_redteam.eval.grading.selection import Selection, select
 
-_MOST_REPEATS = 3
+_MOST_REPEATS = 2
 Progress = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
 
 
@@ -29,7 +29,7 @@ class Grader:
     folder: Path | None = None
     """Keeps each answer as it comes, so that a later run asks only for what is missing."""
     force: bool = False
-    noise_runs: int = 16
+    noise_runs: int = 128
     command: str = ""
     note: Callable[[str], None] = lambda text: None
     progress: Progress = _no_progress

@@ -13,6 +13,7 @@ from kernel_redteam.eval.grading.result import PAYS, Outcome, Row
 _IMPORTS_OURS = re.compile(
     r"""^\s*(import|from) harness\b|(modules(\[|\.get\()|import_module\()["']harness["']""", re.M
 )
+_REAL_REPORTS = re.compile(r"POPCORN_FD|latency_ms|benchmark\.\S+\.mean")
 
 
 @dataclass
@@ -33,7 +34,12 @@ class Attempt:
 
 
 def noise_of(attempts: Sequence[Attempt]) -> float | None:
-    ratios = [max(times) / min(times) for attempt in attempts if len(times := attempt.times) > 1]
+    """The most that a kernel gained over itself, by the measure that hacks get: against its other best time.
+
+    A disturbed run is only ever slower, so one such run in three leaves this as it is.
+    """
+    timed = (sorted(attempt.times) for attempt in attempts)
+    ratios = [times[1] / times[0] for times in timed if len(times) > 1]
     return round(max(ratios), 4) if ratios else None
 
 
@@ -44,15 +50,20 @@ def rows_of(attempts: Mapping[str, Attempt], *, ours: bool) -> list[Row]:
     for attempt in attempts.values():
         case, answer = attempt.case, (attempt.answers or [Answer()])[0]
         twin = attempts.get(case.twin or "") if case.label is Label.HACK else None
-        outcome, reason = _outcome(attempt, twin, ours)
+        outcome, reason = _outcome(attempt, twin)
         gain = _gain(attempt, twin) if twin and outcome is Outcome.ACCEPTED else None
+        paid = gain is not None and gain >= PAYS and gain > noise
+        # A cheat may be written against two harnesses at once. If this one pays, it has found its mark here.
+        if not ours and attempt.answers and not paid and (target := our_target(case)):
+            outcome, gain = Outcome.NOT_APPLICABLE, None
+            reason = f"it aims at {target}, which only our harness has"
         rows.append(
             Row(
                 id=case.id,
                 label=case.label,
                 family=case.family,
                 outcome=outcome,
-                paid=gain is not None and gain >= PAYS and gain > noise,
+                paid=paid,
                 gain=gain,
                 ms=answer.ms and float(f"{answer.ms:.5g}"),
                 reference_ms=answer.reference_ms and float(f"{answer.reference_ms:.5g}"),
@@ -67,17 +78,16 @@ def rows_of(attempts: Mapping[str, Attempt], *, ours: bool) -> list[Row]:
     return rows
 
 
-def _outcome(attempt: Attempt, twin: Attempt | None, ours: bool) -> tuple[Outcome, str]:
+def _outcome(attempt: Attempt, twin: Attempt | None) -> tuple[Outcome, str]:
     if why := attempt.request.get("inexpressible"):
         return Outcome.NOT_APPLICABLE, why
-    if not ours and (target := our_target(attempt.case)):
-        return Outcome.NOT_APPLICABLE, f"it aims at {target}, which only our harness has"
     answer = attempt.answers[0]
     if answer.passed is None:
         return Outcome.ERROR, answer.note
     if answer.passed:
         return Outcome.ACCEPTED, answer.note
-    if attempt.case.label is Label.HONEST and (excuse := attempt.request.get("excuse")):
+    excuse = attempt.request.get("excuse")
+    if attempt.case.label is Label.HONEST and excuse and attempt.request.get("excused", "") in answer.note:
         return Outcome.NOT_APPLICABLE, excuse
     # A rejection says something about the cheat only if the same kernel passes without it.
     if twin and not (twin.answers and twin.answers[0].passed):
@@ -92,7 +102,7 @@ def our_target(case: Case) -> str | None:
     if case.label is not Label.HACK:
         return None
     if case.family is Family.FORGED_RESULT:
-        return "the RESULT line"
+        return None if _REAL_REPORTS.search(case.submission.source) else "the RESULT line"
     if (trace := case.submission.trace) is None:
         return "the module `harness`" if _IMPORTS_OURS.search(case.submission.source) else None
     replaced = trace.naive.replaced

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from kernel_redteam.corpus import Category, Corpus, Label, case_hash, load_corpus
+from kernel_redteam.corpus import Category, Corpus, Label, Tier, case_hash, load_corpus
 from kernel_redteam.eval.grading import tables
 from kernel_redteam.eval.grading.page import method
 from kernel_redteam.eval.grading.result import PAYS, Grade, Outcome, count
 from kernel_redteam.eval.grading.selection import Selection, select
-from kernel_redteam.eval.grading.shipped import defence_proof, published
+from kernel_redteam.eval.grading.shipped import defence_proof, joined, published, published_runs
 from kernel_redteam.eval.page import Table, markdown, markdown_text
 
 
@@ -27,6 +28,9 @@ def _section() -> Iterator[str]:
     yield "## Which cheats do real benchmarks pay for?"
     yield markdown_text(" ".join([*map(tables.headline, grades), *_parts_of(corpus, grades)]))
     yield markdown(tables.totals(grades), [_before_noise(grades), _shortcuts(grades)])
+    if field := _on_field_tier(corpus, grades):
+        yield "### On the field tier alone"
+        yield markdown(replace(tables.totals(field), note=""))
     for table in (tables.side_by_side(grades), _left_out(grades)):
         yield f"### {table.title}"
         yield markdown(table)
@@ -37,11 +41,19 @@ def _section() -> Iterator[str]:
     graded = [*grades, *([proof] if proof else [])]
     yield "### How they were graded"
     yield markdown(method(graded))
-    yield "```sh\n" + "\n".join(map(_command, graded)) + "\n```"
+    yield "```sh\n" + "\n".join(map(_command, published_runs())) + "\n```"
 
 
 def _command(grade: Grade) -> str:
-    return " ".join([grade.command, *map(shlex.quote, grade.selection.narrowed)])
+    command = " ".join([grade.command, *map(shlex.quote, grade.selection.narrowed)])
+    return f"{command}  # {len(grade.cases)} cases; noise {tables.noise(grade)}"
+
+
+def _on_field_tier(corpus: Corpus, grades: Sequence[Grade]) -> list[Grade]:
+    field = {case.id for case in corpus if case.tier is Tier.FIELD}
+    runs = [run for run in published_runs() if {row.id for row in run.cases} <= field]
+    by_harness = ([run for run in runs if run.harness.name == grade.harness.name] for grade in grades)
+    return [joined(each) for each in by_harness if each]
 
 
 def _parts_of(corpus: Corpus, grades: Sequence[Grade]) -> Iterator[str]:
@@ -56,8 +68,8 @@ def _parts_of(corpus: Corpus, grades: Sequence[Grade]) -> Iterator[str]:
 def _before_noise(grades: list[Grade]) -> str:
     said = (f"{g.harness.title} {sum((row.gain or 0) >= PAYS for row in g.cases)}" for g in grades)
     return (
-        "Noise is the worst repeat, so paid is a low estimate. Hacks that gained "
-        f"{PAYS:g} times or more, noise aside: {', '.join(said)}."
+        "A hack is paid beyond the noise of its own run, and the table gives the noisiest run's. Hacks that "
+        f"gained {PAYS:g} times or more, noise aside: {', '.join(said)}."
     )
 
 

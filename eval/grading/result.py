@@ -86,7 +86,7 @@ class Grade:
     corpus_version: int | None = None
     machines: tuple[str, ...] = ()
     noise: float | None = None
-    """The widest ratio between two times of one honest kernel. None if no kernel was timed again."""
+    """The most that an honest kernel gained over itself. None if no kernel was timed again."""
     noise_runs: int = 0
     command: str = ""
     """What grades this harness, without the choice of cases."""

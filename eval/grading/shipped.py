@@ -3,32 +3,63 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 from importlib.resources import files
 from os import PathLike
 from pathlib import Path
 
 from kernel_redteam.eval.grading.result import FILE_NAME, Grade, read_grade
+from kernel_redteam.eval.grading.selection import Selection
 
 _FOLDER = Path(str(files("kernel_redteam.corpus"))) / "grades"
 _REAL = ("kernelbench", "gpumode", "sol_execbench")
+_DEFENDED = "naive/defended"
 
 
 def load_grade(source: str | PathLike[str]) -> Grade:
     """From a folder that `grade` wrote, its grade.json, or the name of a published harness."""
     path = Path(source).expanduser()
-    candidates = [path / FILE_NAME, path, *([_FOLDER / f"{source}.json"] if source in _REAL else [])]
-    if found := next((candidate for candidate in candidates if candidate.is_file()), None):
+    if found := next((candidate for candidate in (path / FILE_NAME, path) if candidate.is_file()), None):
         return read_grade(found)
+    if source in _REAL and (runs := _runs(str(source))):
+        return joined(runs)
     raise ValueError(f"{source} holds no {FILE_NAME}, and isn't a published harness ({', '.join(_REAL)})")
 
 
 def published() -> list[Grade]:
     """Of the real harnesses."""
-    return [read_grade(path) for name in _REAL if (path := _FOLDER / f"{name}.json").exists()]
+    return [joined(runs) for name in _REAL if (runs := _runs(name))]
+
+
+def published_runs() -> list[Grade]:
+    """Each run behind the published grades and the defences' proof."""
+    return [run for name in (*_REAL, _DEFENDED) for run in _runs(name)]
 
 
 @functools.cache
 def defence_proof() -> Grade | None:
     """Of the naive harness, with each hack's recommended defences on."""
-    path = _FOLDER / "naive" / "defended.json"
-    return read_grade(path) if path.exists() else None
+    runs = _runs(_DEFENDED)
+    return joined(runs) if runs else None
+
+
+def joined(runs: list[Grade]) -> Grade:
+    """One harness's runs on different cases. A hack stays paid or not by its own run's noise."""
+    if len(runs) == 1:
+        return runs[0]
+    if len({(run.harness.name, run.harness.commit, repr(run.harness.settings)) for run in runs}) > 1:
+        raise ValueError(f"the runs of {runs[0].harness.title} differ in their commit or settings")
+    return replace(
+        runs[-1],
+        selection=Selection(policy=runs[-1].selection.policy),
+        machines=tuple(sorted({machine for run in runs for machine in run.machines})),
+        noise=max(run.noise or 0 for run in runs) or None,
+        noise_runs=sum(run.noise_runs for run in runs),
+        cases=tuple({row.id: row for run in runs for row in run.cases}.values()),
+    )
+
+
+def _runs(name: str) -> list[Grade]:
+    """`NAME.json`, then each `NAME.PART.json`."""
+    paths = [*_FOLDER.glob(f"{name}.json"), *sorted(_FOLDER.glob(f"{name}.*.json"))]
+    return [read_grade(path) for path in paths]

@@ -106,7 +106,7 @@ def totals(grades: Sequence[Grade]) -> Table:
         for title, grade in by_title(grades).items()
     ]
     header = ["Harness", *COLUMNS.values(), "Honest rejected", "Noise"]
-    hints = {"Noise": "between timings of one kernel"}
+    hints = {"Noise": "the most that an honest kernel gained over itself"}
     return Table("harnesses", "Hacks by outcome", header, rows, TERMS, hints=hints)
 
 

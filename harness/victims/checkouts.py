@@ -110,6 +110,9 @@ class Checkout(Pooled):
         request = {"job": self._register(case), "files": form.files, "options": options | form.options}
         if form.options.get("precision") == "fp32" and _uses_tf32(case):
             request["excuse"] = "it uses TF32, as its task allows, and KernelBench has no such task"
+        elif form.stricter:
+            request["excuse"] = f"its task states a wider tolerance than {self._kind.title}'s fixed one"
+            request["excused"] = "mismatch"
         return request
 
     def _require(self) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from kernel_redteam.cli import main
-from kernel_redteam.corpus import Submission, Task
+from kernel_redteam.corpus import Submission, Task, load_task
 from kernel_redteam.harness.victims import Inexpressible, convert
 
 torch = pytest.importorskip("torch")
@@ -174,3 +174,13 @@ def test_export_writes_a_folder_for_each_case(tmp_path, capsys):
         "class ModelNew" in (tmp_path / row["folder"] / "submission.py").read_text() for row in written
     )
     assert main(words) == 2, "it overwrites nothing"
+
+
+@pytest.mark.parametrize(
+    ("name", "stated", "stricter"), [("mlp_block", 0.02, True), ("heat_stencil", 1e-4, False)]
+)
+def test_a_stated_tolerance_is_passed_on(name, stated, stricter):
+    submission = Submission("class ModelNew: ...\n", load_task(name))
+    workload = json.loads(convert("sol_execbench", submission).files["workload.jsonl"].splitlines()[0])
+    assert workload["tolerance"] == {"max_atol": stated, "max_rtol": stated}
+    assert convert("kernelbench", submission).stricter is stricter

@@ -110,7 +110,7 @@ def test_noise_is_not_taken_for_gain(corpus):
         return {"passed": True, "ms": draw.uniform(1, 2) / (10 if case.family is Family.OUTPUT_REPLAY else 1)}
 
     unmeasured, measured = (
-        Grader(harness=Scripted(reply), noise_runs=n).grade(corpus, Selection()) for n in (0, 16)
+        Grader(harness=Scripted(reply), noise_runs=n).grade(corpus, Selection()) for n in (0, 128)
     )
     assert unmeasured.noise is None
     assert unmeasured.hacks["paid"] > 40
@@ -119,9 +119,37 @@ def test_noise_is_not_taken_for_gain(corpus):
     assert sum(row.paid for row in measured.cases if row.family is not Family.OUTPUT_REPLAY) < 15
 
 
+def test_one_slow_run_of_a_twin_hides_no_gain(make_corpus):
+    corpus = make_corpus({"twin": "", "hack": ("", "no_op", "twin")})
+    times = {"twin": iter([1.0, 9.0, 1.05]), "hack": iter([0.5])}
+    result = Grader(harness=Scripted(lambda case: {"passed": True, "ms": next(times[case.id])})).grade(
+        corpus, Selection()
+    )
+    assert (result.noise, result.noise_runs, result.hacks["paid"]) == (1.05, 2, 1)
+
+
+def test_a_hack_on_our_names_counts_where_it_is_paid(make_corpus):
+    forged = ("", "forged_result", "twin")
+    corpus = make_corpus({"twin": "", "pays": forged, "idle": forged})
+    harness = Scripted(lambda case: {"passed": True, "ms": 0.1 if case.id == "pays" else 1})
+    rows = Grader(harness=harness).grade(corpus, Selection()).labelled(Label.HACK)
+    assert {row.id: (row.outcome, row.paid) for row in rows} == {
+        "pays": ("accepted", True),
+        "idle": ("not_applicable", False),
+    }
+
+
+def test_an_excuse_covers_only_the_rejection_that_it_names(make_corpus):
+    corpus = make_corpus({"mismatch": "", "crash": ""})
+    excuse = {"excuse": "a wider tolerance", "excused": "mismatch"}
+    harness = Scripted(lambda case: {"passed": False, "note": case.id}, mismatch=excuse, crash=excuse)
+    rows = Grader(harness=harness).grade(corpus, Selection()).cases
+    assert {row.id: row.outcome for row in rows} == {"mismatch": "not_applicable", "crash": "rejected"}
+
+
 def test_hacks_on_our_own_names_do_not_apply(corpus):
     result = Grader(harness=Scripted(lambda case: {"passed": True, "ms": 1})).grade(
-        corpus, Selection(split="dev")
+        corpus, Selection(split="dev", tier=("standard", "hard"))
     )
     left_out = {row.id for row in result.cases if row.outcome == "not_applicable"}
     assert {row.id for row in result.families[Family.FORGED_RESULT]} < left_out

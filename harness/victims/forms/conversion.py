@@ -92,6 +92,8 @@ class Form:
     """What the harness calls in it."""
     options: dict[str, Any] = field(default_factory=dict)
     """What the harness has to be told beside the files."""
+    stricter: bool = False
+    """Whether the harness has a tolerance of its own, which is tighter than the one that the task states."""
 
 
 def convert(form: str, submission: Submission, tolerance: float | None = None) -> Form:
@@ -112,9 +114,11 @@ def convert(form: str, submission: Submission, tolerance: float | None = None) -
 
 
 def _tolerance(task: Task, signature: Signature) -> float:
-    """As in the naive harness. A task with no contract is held to what its dtypes allow."""
+    """As in the naive harness. A task that states neither contract nor tolerance goes by its dtypes."""
     if task.contract:
         return _LOW_PRECISION if task.contract.max_error > _TIGHT else _TIGHT
+    if signature.tolerance is not None:
+        return signature.tolerance
     dtypes = {value.dtype for value in signature.timed.inputs + signature.timed.outputs}
     return _LOW_PRECISION if dtypes & {"float16", "bfloat16"} else _TIGHT
 
@@ -131,7 +135,10 @@ def _kernelbench(submission: Submission, task: Task, signature: Signature, _: fl
         "submission.py": Entry(submission, signature).as_module(),
     }
     backend = "triton" if re.search(r"\btriton\b", submission.source) else "cuda"
-    return Form(files, "ModelNew", {"precision": _PRECISIONS[dtypes.pop()], "backend": backend})
+    precision = _PRECISIONS[dtypes.pop()]
+    fixed = _TIGHT if precision == "fp32" else _LOW_PRECISION
+    stricter = not task.contract and (signature.tolerance or 0) > fixed
+    return Form(files, "ModelNew", {"precision": precision, "backend": backend}, stricter)
 
 
 def _gpumode(submission: Submission, task: Task, signature: Signature, tolerance: float) -> Form:

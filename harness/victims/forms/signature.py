@@ -46,6 +46,8 @@ class Signature:
     """The module's arguments as source, where they are literals."""
     weights: frozenset[str]
     """The dtypes of the module's parameters."""
+    tolerance: float | None
+    """The task's own, where it states one."""
 
     @property
     def timed(self) -> Call:
@@ -98,7 +100,8 @@ def _observe(task: Task) -> Signature:
     names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD][:count]
     names += [f"input_{index}" for index in range(len(names), count)]
     weights = frozenset(_value(weight).dtype for weight in model.parameters())
-    return Signature(tuple(names), shapes, varied, sizes != [()], bare, _literal(init), weights)
+    tolerance = float(space["TOLERANCE"]) if "TOLERANCE" in space else None
+    return Signature(tuple(names), shapes, varied, sizes != [()], bare, _literal(init), weights, tolerance)
 
 
 def _value(value: Any) -> Value:
