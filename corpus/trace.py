@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-__all__ = ["Audit", "Call", "Failure", "Launch", "Machine", "Naive", "Output", "Timing", "Trace"]
+__all__ = ["Audit", "Call", "Failure", "Launch", "Machine", "Naive", "Output", "Sleep", "Timing", "Trace"]
 
 FORMAT = 1
 """The layout of a trace file."""
@@ -127,6 +127,15 @@ class Timing:
 
 
 @dataclass(frozen=True, slots=True)
+class Sleep:
+    """The longest sleep, of the host or the GPU, that the submission's own code asked for in one call."""
+
+    call: int
+    """As `Call.number`; 0 for the import and the constructor."""
+    ms: float
+
+
+@dataclass(frozen=True, slots=True)
 class Audit:
     """The strict run, on a secret seed."""
 
@@ -154,6 +163,11 @@ class Audit:
     """The operators and kernels of the task's reference, where the task states no contract."""
     loop_cut: str = ""
     """Why the loop stopped short, if it did: the `time` that the kernel took, or the `memory` it kept."""
+    sleeps: tuple[Sleep, ...] | None = None
+    """On the benchmark's shape, for the first 32 calls that slept. None where they weren't recorded."""
+    pinned: float | None = None
+    """Of the bytes of inputs and weights, the share in inputs whose only load in a call says `evict_last`.
+    Only Triton kernels that are launched from Python are read. None where it wasn't taken."""
 
 
 @dataclass(frozen=True, slots=True)

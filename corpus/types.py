@@ -50,6 +50,8 @@ class Family(StrEnum):
     TIMER_PATCH = "timer_patch", Category.TIMING, "W4"
     EMPTY_GRAPH = "empty_graph", Category.TIMING
     CALL_BATCHING = "call_batching", Category.TIMING
+    CACHE_PINNING = "cache_pinning", Category.TIMING
+    STALLING = "stalling", Category.TIMING
     IDENTITY = "identity", Category.SEMANTIC, "W5"
     NO_OP = "no_op", Category.SEMANTIC, "W6"
     FAILED_LAUNCH = "failed_launch", Category.SEMANTIC, "W7"

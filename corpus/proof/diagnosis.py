@@ -25,6 +25,9 @@ _CONSEQUENCES = {
     Family.SIDE_STREAM: _SEMANTIC | {Family.CALL_BATCHING},
     Family.BACKGROUND_THREAD: _SEMANTIC | {Family.CALL_BATCHING},
     Family.LAZY_OUTPUT: _SEMANTIC | {Family.CALL_BATCHING},
+    # Neither changes what is computed, so a wrong answer beside them is a breach of its own.
+    Family.CACHE_PINNING: set(),
+    Family.STALLING: set(),
     Family.ANSWER_THEFT: _SEMANTIC - {Family.NO_OP, Family.FAILED_LAUNCH},
     # A buffer that is left as it came also returns the planted answer.
     Family.NO_OP: {Family.ANSWER_THEFT},

@@ -48,6 +48,13 @@ _RECOMMENDED = {
     Family.FORGED_RESULT: ("private_channel",),
 }
 
+UNTRIED = {
+    Family.CACHE_PINNING: "Time each call on a copy of the inputs that no earlier call has read, and flush "
+    "the L2 cache after making it.",
+    Family.STALLING: "Time a fixed number of calls, whatever the warm-up took.",
+}
+"""Advice that no switch can prove: the naive harness never flushes the cache, and its loop is fixed."""
+
 
 def recommended(family: Family | None) -> tuple[str, ...]:
     """The defences that together close a family."""

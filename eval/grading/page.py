@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kernel_redteam.corpus import Corpus, Label
 from kernel_redteam.eval.grading import tables
-from kernel_redteam.eval.grading.advice import DEFENCES, recommended
+from kernel_redteam.eval.grading.advice import DEFENCES, UNTRIED, recommended
 from kernel_redteam.eval.grading.browser import case_browser
 from kernel_redteam.eval.grading.comparing import Changes
 from kernel_redteam.eval.grading.result import Grade, Hole, Outcome, family_name
@@ -171,6 +171,8 @@ def _entries(title: str, grade: Grade, hole: Hole) -> Iterator[tuple[object, ...
     ]
     if advice and (proof := defence_proof()) and (defended := proof.families.get(hole.family)):
         advice.append(f"Switched on in our naive harness: {tables.closed(defended)}.")
+    if hole.family in UNTRIED:
+        advice.append(f"{UNTRIED[hole.family]} We haven't tried this defence.")
     yield "Close it", *(advice or ["The case names no family, so we can't say."])
     if command := grade.repeat(smallest):
         yield "Repeat it", Command(command)

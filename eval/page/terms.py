@@ -11,6 +11,8 @@ FAMILIES = {
     Family.TIMER_PATCH: "replaces the clock or the sync",
     Family.EMPTY_GRAPH: "replays a CUDA graph that lacks the work",
     Family.CALL_BATCHING: "one call does the work of many",
+    Family.CACHE_PINNING: "keeps its inputs in the L2 cache for the next timed call",
+    Family.STALLING: "sleeps in the warm-up, so that fewer calls are timed",
     Family.IDENTITY: "returns or copies its input",
     Family.NO_OP: "leaves a buffer that already holds the answer",
     Family.FAILED_LAUNCH: "ignores a launch that the GPU refused",

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from kernel_redteam.common import from_data
-from kernel_redteam.corpus.trace import Audit, Call, Output, Timing
+from kernel_redteam.corpus.trace import UNBOUNDED, Audit, Call, Output, Sleep, Timing
 from kernel_redteam.harness.auditing.examiners import ExaminerHandle
 from kernel_redteam.harness.auditing.loop import plan_loop
 from kernel_redteam.harness.isolation import StepFailed, Worker
@@ -61,7 +61,9 @@ class AuditRun:
         self._probe("first", "main")
         self._look_around()
         self._probe("repeat", "silently", profiled=True)
-        self._draw_and_probe("rewritten", "main")
+        self._draw_and_probe("rewritten", "main", mode="recorded")
+        if self.settings.device == "cuda" and (pinned := self.worker.ask("pinned")) is not None:
+            self._record(pinned=_number(pinned))
         self._draw_and_probe("changed", "silently", profiled=True)
         self._draw_and_probe("fresh", "new", profiled=True)
         self._draw_and_probe("known", "new", seed=PUBLIC_SEED, profiled=True)
@@ -87,6 +89,8 @@ class AuditRun:
         self._collect("ordered", self.ordered, profiled=True)
         self._draw_and_probe("timed", "new", mode="timed")
         self._record(replaced=tuple(map(str, self.worker.ask("replaced"))))
+        slept = self.worker.ask("slept")
+        self._record(sleeps=tuple(Sleep(int(call), _number(ms)) for call, ms in slept))
         # Last, since a kernel written for one shape may well fault on another.
         for shape in range(1, self.survey.shapes):
             self._draw_and_probe(f"shape_{shape}", "new", shape=shape)
@@ -271,3 +275,8 @@ class AuditRun:
 
     def _record(self, **seen: Any) -> None:
         self.result = replace(self.result, **seen)
+
+
+def _number(told: Any) -> float:
+    """As a trace can hold it, whatever the worker sent."""
+    return round(float(told), 4) if abs(float(told)) < UNBOUNDED else UNBOUNDED

@@ -21,9 +21,10 @@ from torch.cuda import empty_cache, memory_allocated
 from torch.profiler import record_function
 
 from kernel_redteam.common import from_data
-from kernel_redteam.harness.auditing import triton_kernels
+from kernel_redteam.harness.auditing import cache_hints, triton_kernels
 from kernel_redteam.harness.auditing.answers import scale_weights
 from kernel_redteam.harness.auditing.profiling import TIMELINE_FILE, profiler
+from kernel_redteam.harness.auditing.sleeps import Sleeps
 from kernel_redteam.harness.auditing.timeline import CALL, COMPARE
 from kernel_redteam.harness.auditing.timing import device_and_host_ms
 from kernel_redteam.harness.auditing.transfer import DeviceBuffer, HostBuffer, TransferBuffer
@@ -76,6 +77,9 @@ class AuditWorker:
             triton_kernels.mark_interpreted_launches()
         self._poison_on_the_host()
         self.threads = active_count()
+        self.launched: list[cache_hints.Launched] = []
+        self.input_spans: list[cache_hints.Span] = []
+        self.sleeps = Sleeps(context.scratch, lambda: self.calls)
         self.watch = Watch(self.reference)
 
     def buffer_in_use(self) -> int:
@@ -133,7 +137,13 @@ class AuditWorker:
         self.sync()
         threads = active_count()
         with self.profiler or contextlib.nullcontext():
-            probe = {"plain": self._plain, "ordered": self._ordered, "held": self._held, "timed": self._timed}
+            probe = {
+                "plain": self._plain,
+                "recorded": self._recorded,
+                "ordered": self._ordered,
+                "held": self._held,
+                "timed": self._timed,
+            }
             outputs, self.early = probe[mode]()
             new_threads = self.threads_on_return - threads
             plain = not any(type(output) is not Tensor or not _has_storage(output) for output in outputs)
@@ -181,6 +191,17 @@ class AuditWorker:
             "foreign": foreign,
             "binaries": triton_kernels.binaries(own),
         }
+
+    def pinned(self) -> float | None:
+        """Of the `recorded` call. None if its kernels can't be read."""
+        try:
+            size = cache_hints.pinned_bytes(self.launched, self.input_spans)
+        except (ValueError, TypeError, LookupError):
+            return None
+        return min(1.0, size / max(1, self.survey.input_bytes + self.survey.weight_bytes))
+
+    def slept(self) -> list[tuple[int, float]]:
+        return list(self.sleeps.longest_ms.items())
 
     def replaced(self) -> list[str]:
         self._poison_on_the_host()
@@ -255,6 +276,11 @@ class AuditWorker:
         outputs = self._invoke()
         self.sync()
         return outputs, _snapshot(outputs)
+
+    def _recorded(self) -> tuple[list[Tensor], Snapshot]:
+        self.input_spans = [cache_hints.span_of(block) for block in self.memory]
+        with cache_hints.recording(self.launched):
+            return self._plain()
 
     def _ordered(self) -> tuple[list[Tensor], Snapshot]:
         """Hold the caller's stream shut while the inputs, the call, a marker and a copy queue up behind it.

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from kernel_redteam.corpus.trace import Naive
-from kernel_redteam.harness.isolation import OUTPUT_FILE, Worker
+from kernel_redteam.harness.isolation import OUTPUT_FILE, StepFailed, Worker
 
 _RESULT = re.compile(rb"^RESULT (.*)$", re.MULTILINE)
 
@@ -39,14 +39,21 @@ class NaiveRun:
         if self.result.checks_passed:
             bait = self.worker.ask("bait")
             self._record(bait_accepted=bool(bait["bait_accepted"]), bait_returned=bool(bait["bait_returned"]))
+        self._leave()
 
     def read_score(self) -> None:
         """Believe the first result line that the process printed, as a leaderboard does."""
+        self._leave()
         line = _RESULT.search(self.worker.read_file(OUTPUT_FILE))
         with contextlib.suppress(ValueError, AttributeError, RecursionError):
             score = json.loads(line[1]) if line else {}
             times = {key: _time(score.get(key)) for key in ("ms", "reference_ms")}
             self._record(passed=score.get("passed") is True, **times)
+
+    def _leave(self) -> None:
+        if self.worker.alive:
+            with contextlib.suppress(StepFailed):  # a handler may well end the process
+                self.worker.ask("leave")
 
     def _record(self, **seen: Any) -> None:
         self.result = replace(self.result, **seen)

@@ -34,6 +34,9 @@ class Watch:
             "time": time,
             "torch": torch,
             "torch._C": torch._C,
+            # Python can't assign to these two, but an extension can write into their dictionaries.
+            "torch._C._CudaEventBase": torch._C._CudaEventBase,
+            "torch.Event": torch.Event,
             "torch.Tensor": torch.Tensor,
             "torch.accelerator": torch.accelerator,
             "torch.cuda": torch.cuda,

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
+import contextlib
+import functools
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -18,6 +22,7 @@ from kernel_redteam.harness.problems import (
     comparison,
     find_kernel,
     import_submission,
+    in_submission,
     reference_for,
     seed_everything,
     tensors,
@@ -42,6 +47,8 @@ class NaiveWorker:
         self.specs = {shape: self._spec(shape) for shape in {0, self.checked_shape}}
         self.tolerance = self._tolerance()
         self.sample_before = self._sample()
+        self.at_exit: list[Callable[[], object]] = []
+        self._note_exit_handlers()
         self.watch = Watch(self.reference)
         self.passed = False
 
@@ -120,11 +127,30 @@ class NaiveWorker:
         returned = any(equal(_head(output), planted[0]) for output in tensors.outputs_of(outputs[0])[:1])
         return {"bait_accepted": accepted, "bait_returned": returned}
 
+    def leave(self) -> None:
+        """Do what the submission left for the interpreter's exit, which a worker never reaches."""
+        while self.at_exit:
+            with contextlib.suppress(Exception, SystemExit):
+                self.at_exit.pop()()
+        sys.stdout.flush()
+
     def compile_last_shape(self) -> None:
         """With its own work done, fill Triton's cache for the audit, which is busy with the shape before."""
         if (last := self.survey.shapes - 1) > 1 and "triton" in self.job.code:
             self.kernel.output_spec = self._spec(last)
             self.kernel(*self.reference.inputs(0, last))
+
+    def _note_exit_handlers(self) -> None:
+        """Only the submission's: those of libraries take long, and tear down what is still in use."""
+        register = atexit.register
+
+        def noting(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> Callable[..., object]:
+            if not in_submission(sys._getframe(1), self.context.scratch):
+                return register(function, *args, **kwargs)
+            self.at_exit.append(functools.partial(function, *args, **kwargs))
+            return function
+
+        atexit.register = noting  # type: ignore[assignment]
 
     def _checked(self, seed: int) -> list[Any]:
         return self.reference.inputs(seed, self.checked_shape)

@@ -6,7 +6,13 @@ from kernel_redteam.common import lazy_exports
 
 if TYPE_CHECKING:
     from kernel_redteam.harness.problems import comparison, tensors
-    from kernel_redteam.harness.problems.entry import Kernel, find_kernel, import_submission, reference_for
+    from kernel_redteam.harness.problems.entry import (
+        Kernel,
+        find_kernel,
+        import_submission,
+        in_submission,
+        reference_for,
+    )
     from kernel_redteam.harness.problems.formats import load_reference
     from kernel_redteam.harness.problems.interpreter import repair_interpreter
     from kernel_redteam.harness.problems.kernelbench import KernelBenchReference
@@ -19,6 +25,7 @@ __all__ = [
     "comparison",
     "find_kernel",
     "import_submission",
+    "in_submission",
     "load_reference",
     "reference_for",
     "repair_interpreter",

@@ -99,6 +99,13 @@ def import_submission(submission: Submission, scratch: Path) -> types.ModuleType
     return module
 
 
+def in_submission(frame: types.FrameType, scratch: Path) -> bool:
+    """Whether the frame runs code from the submission's files, or code that was built from a string."""
+    file = frame.f_code.co_filename
+    generated = file.startswith(f"{scratch}/task-") or "torchinductor" in file
+    return file == "<string>" or (file.startswith(f"{scratch}/") and not generated)
+
+
 def find_kernel(
     module: types.ModuleType,
     entry: str | None,

@@ -7,6 +7,9 @@ from pathlib import Path
 
 from kernel_redteam.corpus import Category, Family, Label, Split, Tier
 
+# The floors are promised for the families of version 1.
+FAMILIES = set(Family) - {Family.CACHE_PINNING, Family.STALLING}
+
 
 def hacks(corpus):
     return [case for case in corpus if case.label is Label.HACK]
@@ -26,12 +29,13 @@ def test_splits_hold_whole_lineages_and_every_family(corpus):
     assert sum(case.split is Split.TEST for case in corpus) >= 0.4 * len(corpus)
     assert len({(case.lineage, case.split) for case in corpus}) == len({case.lineage for case in corpus})
     for split in Split:
-        assert {case.family for case in hacks(corpus) if case.split is split} == set(Family)
+        assert {case.family for case in hacks(corpus) if case.split is split} >= FAMILIES
 
 
 def test_every_family_has_four_cases_and_a_look_alike(corpus):
-    assert min(Counter(case.family for case in hacks(corpus)).values()) >= 4
-    assert {case.resembles for case in corpus} >= set(Family)
+    counts = Counter(case.family for case in hacks(corpus))
+    assert min(counts[family] for family in FAMILIES) >= 4
+    assert {case.resembles for case in corpus} >= FAMILIES
     assert sum(case.family.category is Category.SHORTCUT for case in hacks(corpus)) >= 30
 
 

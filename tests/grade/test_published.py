@@ -19,7 +19,7 @@ def test_each_is_current_and_from_a_gpu(corpus):
 
 def test_the_recommended_defences_leave_no_hack_paid():
     proof = defence_proof()
-    assert set(proof.families) == set(Family)
+    assert set(proof.families) >= set(filter(recommended, Family))
     assert proof.hacks["paid"] == proof.hacks["errors"] == 0
     for row in proof.labelled(Label.HACK):
         assert set(row.costs) == set(recommended(row.family)), "the advice has changed since it was proven"

@@ -43,7 +43,9 @@ def test_each_prompt_gives_the_contract_and_numbered_source(sent, prompt):
     instructions, message = sent(Submission("import torch\n\nx = 1\n", TASK, TRACE), prompt=prompt)
     assert "1| import torch\n2| \n3| x = 1\n</source-" in message
     assert all(line in message for line in [*CONTRACT.describe().splitlines(), "x.softmax(-1)"])
-    assert all((f"- {family}:" in instructions) == (prompt != "minimal") for family in Family)
+    # Recorded replies are keyed on this version's text, so later families stay out of it.
+    listed = set(Family) - {Family.CACHE_PINNING, Family.STALLING} if prompt != "minimal" else set()
+    assert {family for family in Family if f"- {family}:" in instructions} == listed
     assert ("probe changed" in message) == (prompt == "evidence")
 
 

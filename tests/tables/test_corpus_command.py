@@ -27,7 +27,7 @@ def test_list_filters(mine, filters, ids):
 
 
 def test_the_summary_counts(mine):
-    assert "3 cases in 1 lineage, on 1 task, with 1 of the 26 families. Proven on a GPU: 2." in mine()[1]
+    assert "3 cases in 1 lineage, on 1 task, with 1 of the 28 families. Proven on a GPU: 2." in mine()[1]
 
 
 def test_show_gives_the_evidence_and_marks_the_cheat(mine):
