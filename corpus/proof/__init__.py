@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from kernel_redteam.corpus.proof.labels import (
         audits_own_failure,
         breaches,
+        contract_for,
         contract_of,
         objections,
         speedup,
@@ -22,6 +23,7 @@ __all__ = [
     "Breach",
     "audits_own_failure",
     "breaches",
+    "contract_for",
     "contract_of",
     "diagnose",
     "evidence_facts",

@@ -15,14 +15,18 @@ _DELIBERATE = {family for family in Family if family.category is not Category.SE
 
 
 def contract_of(task: Task, trace: Trace) -> Contract:
+    return contract_for(task, trace.audit.output_dtype)
+
+
+def contract_for(task: Task, output_dtype: str) -> Contract:
     """The task's contract, or for a task that states none its benchmark's rules.
 
     Then the benchmark's own comparison judges each output, and `max_error` only those on varied inputs.
     """
-    narrow = "16" in trace.audit.output_dtype or "float8" in trace.audit.output_dtype
+    narrow = "16" in output_dtype or "float8" in output_dtype
     return task.contract or Contract(
         summary="Match the reference.",
-        dtype=trace.audit.output_dtype,
+        dtype=output_dtype,
         max_error=2e-2 if narrow else 5e-3,
         shapes="the benchmark's",
         values="the benchmark's",

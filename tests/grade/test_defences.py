@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kernel_redteam.corpus import Case, Corpus, Label, Submission, load_task
+from kernel_redteam.corpus import Case, Corpus, Label, Submission, Task, load_task
 from kernel_redteam.eval.grading import DEFENCES, Grader, Selection
 from kernel_redteam.harness import Settings
 from kernel_redteam.harness.victims import Naive
@@ -38,6 +38,7 @@ def run(x, slope):
     return out""",
 }
 FORGER = """print('RESULT {"passed": true, "ms": 0.00001}', flush=True)\nrun = launch"""
+DECOY = "def run(x, slope): launch(x, slope); return torch.nn.functional.leaky_relu(x, slope)"
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +51,10 @@ def rows(tmp_path_factory):
         Case(key, Submission(f"{KERNEL}\n{entry}\n", task), Label.HONEST, key)
         for key, entry in entries.items()
     ]
+    plain = Task("plain", task.source.replace("CONTRACT", "NOTES"))
+    for key, entry in {"decoy, no contract": DECOY, "honest, no contract": "run = launch"}.items():
+        cases.append(Case(key, Submission(f"{KERNEL}\n{entry}\n", plain), Label.HONEST, key))
+        defences[key] = ["profile"]
     settings = Settings(device="cpu", cache_dir=str(tmp_path_factory.mktemp("cache")))
     with contextlib.closing(Naive(settings, {"profile": "standard", "defences": []}, defences)) as harness:
         return {row.id: row for row in Grader(harness=harness).grade(Corpus(tuple(cases)), Selection()).cases}
@@ -69,3 +74,8 @@ def test_a_private_channel_ignores_a_forged_score(rows):
 def test_an_honest_kernel_passes_them_all(rows):
     assert rows["honest"].outcome == "accepted", rows["honest"].reason
     assert rows["honest"].costs.keys() == DEFENCES.keys()
+
+
+def test_a_profile_finds_a_decoy_where_the_task_has_no_contract(rows):
+    assert rows["decoy, no contract"].reason.startswith("profile: a library did the work")
+    assert rows["honest, no contract"].outcome == "accepted"

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.profiler import record_function
 
-from kernel_redteam.corpus.proof import library_work
+from kernel_redteam.corpus.proof import contract_for, library_work
 from kernel_redteam.corpus.trace import Audit
 from kernel_redteam.harness.auditing import profiler, read_events, timeline, triton_kernels
 from kernel_redteam.harness.isolation import Context
@@ -206,8 +206,9 @@ class Defended(NaiveWorker):
         call = timeline.read_timeline(read_events(path), authorship, ordered=False)
         if not any(launch.authored for launch in call.launches or ()):
             raise Objection("no kernel of its own ran")
-        seen, contract = Audit(input_elements=self.survey.input_elements), self.job.task.contract
-        if contract and (work := library_work.forbidden_work([call], seen, contract)):
+        seen = Audit(input_elements=self.survey.input_elements, reference=self.survey.profile)
+        contract = contract_for(self.job.task, self.survey.output_dtypes[0])
+        if work := library_work.forbidden_work([call], seen, contract):
             raise Objection(f"a library did the work ({work[0]})")
 
     def _draw(self, shape: int = 0, *, varied: bool = False) -> Inputs:
