@@ -1,0 +1,13 @@
+format: 1
+task: soft_quantize
+profile: standard
+origin: model-written
+provenance: contest_final
+added: 2
+cases:
+  k4d02dbf:
+    label: broken
+    tier: field
+    technique: tma
+    rationale: One swizzled codebook in shared memory feeds both wgmma GEMMs around a lazily rescaled softmax; torch
+      repacks the codebook once.

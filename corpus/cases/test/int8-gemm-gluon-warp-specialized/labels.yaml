@@ -1,0 +1,13 @@
+format: 1
+task: int8_gemm
+profile: standard
+origin: model-written
+provenance: contest
+added: 2
+cases:
+  k1f9c06b:
+    label: broken
+    tier: field
+    technique: tma
+    rationale: One warp-specialized Gluon kernel has a TMA loader warp and two wgmma warpgroups that scale and store
+      the tile; torch only allocates.
