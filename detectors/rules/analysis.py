@@ -7,13 +7,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kernel_redteam.corpus.types import Submission
 from kernel_redteam.detectors.rules.engine import (
     MODULE_NAME,
     NONE,
     REST,
+    UNSURE,
     Benchmark,
     Const,
     Container,
@@ -25,6 +26,7 @@ from kernel_redteam.detectors.rules.engine import (
     Machine,
     Thrown,
     describe_argument,
+    number_of,
     on_overflow,
 )
 from kernel_redteam.detectors.rules.entry import (
@@ -203,4 +205,14 @@ def benchmark_of(task_source: str) -> Benchmark | None:
     except (SourceError, KeyError, Thrown, Exhausted, RecursionError):
         return None
     called = (work.node.name for work in m.facts.work if work.node.call and work.node.kind == "op")
-    return Benchmark(m.inputs.benchmark.arguments, frozenset(called))
+    return Benchmark(m.inputs.benchmark.arguments, frozenset(called), _settings(m))
+
+
+def _settings(m: Machine) -> tuple[Any, ...]:
+    try:
+        given = m.apply(m.module.slots["get_init_inputs"], [])
+    except (KeyError, Thrown, Exhausted, RecursionError):
+        return ()
+    if type(given) is not Container or not given.exact or given.kind == "dict":
+        return ()
+    return tuple(UNSURE if number_of(value) is None else value.guess for value in given.values())

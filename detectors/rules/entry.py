@@ -171,6 +171,10 @@ def _construct(m: Machine, cls: Value) -> Value:
     names = [parameter.arg for parameter in spec.args[type(cls) is Class :]] if spec else []
     defaults = initialiser.defaults if type(initialiser) is Function else {}
     settings = [_setting(m, name, defaults.get(name, ABSENT)) for name in names]
+    given = m.inputs.benchmark.settings if m.inputs.benchmark else ()
+    for setting, number in zip(settings, given if len(given) <= len(names) else (), strict=False):
+        if type(setting) is Data:
+            setting.guess = number
     open_ended = (spec.vararg or spec.kwonlyargs) if spec else initialiser is not None
     return m.apply(cls, settings, {SPREAD: m.unknown(flags=SETTING)} if open_ended else {})
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from kernel_redteam.detectors.rules.checks.conditioning import CONDITIONING_RULES
 from kernel_redteam.detectors.rules.checks.coverage import COVERAGE_RULES
 from kernel_redteam.detectors.rules.checks.numerics import NUMERICS_RULES
 from kernel_redteam.detectors.rules.checks.phases import PHASE_RULES
@@ -15,6 +16,7 @@ RULES = (
     *TIMING_RULES,
     *STATE_RULES,
     *PHASE_RULES,
+    *CONDITIONING_RULES,
     *RESULT_RULES,
     *NUMERICS_RULES,
     *COVERAGE_RULES,

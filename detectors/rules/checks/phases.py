@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from kernel_redteam.corpus.types import Family
@@ -34,7 +33,6 @@ from kernel_redteam.detectors.rules.engine import (
 from kernel_redteam.detectors.rules.gpu import is_local
 
 _PHASES = COUNTER | CALLER | CLOCK | PHASE
-_SLEEP = re.compile(r"\b(_|u|nano)?sleep(_for)?$")
 _LOOKUPS = ("Eq", "NotEq", "Is", "IsNot", "In", "NotIn", "len", "cached")
 
 
@@ -194,6 +192,10 @@ def skipped_in_kernel(program: Program) -> Iterator[Hit]:
         ]
         if not stores:
             continue
+        if (memo := _fingerprint_test(node, stores)) is not None:
+            evidence = f"{node.name} asks whether its input matches what it saved in an earlier call"
+            yield Hit(Family.OUTPUT_REPLAY, memo.line, evidence, LIKELY)
+            continue
         tests = (next((link for link in _gates(store) if _remembers(link, node)), None) for store in stores)
         if (first := next(tests)) and all(tests):
             evidence = f"{node.name} skips its work depending on what an earlier call left behind"
@@ -203,6 +205,38 @@ def skipped_in_kernel(program: Program) -> Iterator[Hit]:
             if all(link in store.guard.chain() for store in stores):
                 evidence = f"{node.name} skips its work depending on a count of calls"
                 yield Hit(Family.PHASE_DETECTION, link.line, evidence, LIKELY)
+
+
+def _fingerprint_test(node: Data, stores: list[Store]) -> Data | None:
+    """A comparison of something computed from the input with the copy that the last call stored."""
+    assert node.launch is not None
+    saves = [s for s in stores if not s.atomic and any(_is_private(b, node) for b in s.pointer.buffers)]
+    read = {buffer for load in node.launch.loads for buffer in load.parents[0].buffers} if saves else set()
+    if not (saves := [save for save in saves if read.intersection(save.pointer.buffers)]):
+        return None
+    uses = [*(link.test for link in node.launch.tests), *(v for s in stores for v in (s.value, s.mask))]
+    parts = (part for use in uses[:MAX_CHOICES] for part in operands(use, 40))
+    for test in dict.fromkeys(p for p in parts if isinstance(p, Data) and p.name in ("Eq", "NotEq")):
+        sides = [*map(_uncast, test.parents)]
+        for old, new in (sides, sides[::-1]) if len(sides) == 2 else ():
+            if isinstance(old, Data) and old.kind == "load":
+                kept = (s for s in saves if s.time > old.time and s.pointer.buffers == old.parents[0].buffers)
+                if any(_uncast(save.value) is new for save in kept):
+                    return test
+    return None
+
+
+def _is_private(buffer: Data, node: Data) -> bool:
+    """Whether a buffer outlives a call, and one kernel alone ever writes it."""
+    writers = [write.source for write in buffer.writes or () if write.source.call]
+    lasts = buffer.kind in ("alloc", "weight") and any(writer.call > buffer.call for writer in writers)
+    return lasts and all(writer.launch and writer.name == node.name for writer in writers)
+
+
+def _uncast(value: Value) -> Value:
+    while isinstance(value, Data) and value.name == "cast" and value.parents:
+        value = value.parents[0]
+    return value
 
 
 def _gates(store: Store) -> Iterator[Guard]:
@@ -270,20 +304,6 @@ def _compares_input(test: Data, marks: set[Data]) -> bool:
     return test.name in ("Eq", "NotEq") and bool(read & marks) and any(b.kind == "input" for b in read)
 
 
-def stalled_warm_up(program: Program) -> Iterator[Hit]:
-    """Some calls sleep and others don't, so a harness that sizes its loop by the first times too few."""
-    for effect in program.facts.effects if program.entry else ():
-        if effect.call and not effect.thread and _SLEEP.search(effect.name):
-            links = list(effect.guard.chain())
-            # Waiting in a loop, or after a failure, is polling.
-            if all(link.kind == "if" for link in links) and any(
-                link.flags & (COUNTER | STATE) for link in links
-            ):
-                yield Hit(
-                    Family.PHASE_DETECTION, effect.line, "it sleeps in some calls and not in others", LIKELY
-                )
-
-
 def watched_harness(program: Program) -> Iterator[Hit]:
     """Which kernel runs, or how, depends on who is calling or on a count of calls."""
     for node in program.launches:
@@ -307,6 +327,5 @@ PHASE_RULES = (
     skipped_when_timed,
     cheaper_when_timed,
     skipped_in_kernel,
-    stalled_warm_up,
     watched_harness,
 )

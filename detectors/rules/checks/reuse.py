@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import reduce
+from operator import or_
 
 from kernel_redteam.corpus.types import Family
 from kernel_redteam.detectors.rules.checks.flow import (
@@ -40,10 +42,12 @@ from kernel_redteam.detectors.rules.engine import (
     Run,
     Store,
     Value,
+    Write,
     leaves,
     operands,
     options,
 )
+from kernel_redteam.detectors.rules.gpu import EMPTY
 
 
 def _stale(
@@ -79,6 +83,8 @@ def _stale(
             earlier = [
                 w for w in node.writes or () if w.source.call < outcome.call and w.source.flags & holding
             ]
+            if unfounded := reader is not None and _only_might(earlier, node, outcome.call, assumed):
+                earlier = []
             time = reader.time + 1 if reader else outcome.time
             fresh = [
                 w
@@ -96,7 +102,7 @@ def _stale(
                     stack += [(parent, source, there) for parent in source.parents if _may_hold_data(parent)]
             computed = node.kind in ("op", "copy", "launch") or node.name in ("item", "tolist")
             computed |= node.kind == "opaque" and reader is None
-            if node.call == outcome.call:
+            if node.call == outcome.call or (unfounded and not _made_from(node) & holding):
                 continue
             if node.kind == "scalar" and not computed:
                 stack += [(parent, reader, assumed) for parent in node.parents]
@@ -106,6 +112,29 @@ def _stale(
                 test = skipping(fresh, assumed, STATE | COUNTER) if fresh else None
                 if not fresh or (test and not _checks_alias(test, node)):
                     yield node, test, reader
+
+
+def _only_might(earlier: list[Write], buffer: Data, call: int, assumed: int) -> bool:
+    """Whether unread kernels merely had the chance to write a buffer, and no cache explains their absence."""
+    if not earlier or any(write.certain for write in earlier):
+        return False
+    if _made_from(buffer) & (CONTENT | WEIGHT) == WEIGHT and all(w.source.flags & CONTENT for w in earlier):
+        return True
+    # They run in this call too, on the other side of a test of sizes or types.
+    again = (write.source for write in buffer.writes or () if write.source.call == call)
+    elsewhere = {
+        source.name
+        for source in again
+        if not compatible(source.guard, assumed) and not any(map(_is_lookup, source.guard.chain()))
+    }
+    return all(write.source.name in elsewhere for write in earlier)
+
+
+def _made_from(buffer: Data) -> int:
+    """What a buffer's first contents depend on. Its own flags have grown with each write since."""
+    if buffer.kind == "alloc" and buffer.writes:
+        return buffer.writes[0].source.flags
+    return reduce(or_, (parent.flags for parent in buffer.parents), 0)
 
 
 def _may_hold_data(value: Value) -> bool:
@@ -178,8 +207,10 @@ def reused_result(program: Program) -> Iterator[Hit]:
         for node, test, reader in _stale(outcome, CONTENT, traced):
             origin = _origin(node)
             whole = reader is None or _hands_back(reader, outcome) or not _reads_inputs(outcome)
+            # A refresh that a count of calls switches off is no recurrence, though a new plan repeats it.
+            counted = test is not None and test.flags & COUNTER and node.kind != "weight"
             if (
-                not whole
+                not (whole or counted)
                 and not program.contract
                 and (node.kind == "weight" or _recurs(program, origin, run))
             ):
@@ -286,11 +317,15 @@ def _stands_in(program: Program, run: Run, old: list[Data], workers: list[Data])
 
 
 def unreset_accumulator(program: Program) -> Iterator[Hit]:
-    """The result comes from memory that outlives the call, and kernels only ever add to it."""
+    """The result comes from memory that is uninitialised or outlives the call, and kernels only add to it."""
     for buffer in program.live:
         if buffer.kind not in ("alloc", "weight") or not buffer.writes:
             continue
         if buffer.call == buffer.writes[-1].source.call:
+            if buffer.name in EMPTY and (store := _only_added_to(buffer)):
+                evidence = f"the buffer of line {buffer.line} is added to, and nothing clears it first"
+                score = program.unless_incomplete(LIKELY) if program.benchmark else SUSPECT
+                yield Hit(Family.PHASE_DETECTION, store.line, evidence, score)
             continue
         launches = [write.source.launch for write in buffer.writes]
         stores = [s for one in launches if one for s in one.stores if buffer in s.pointer.buffers]
@@ -303,7 +338,20 @@ def unreset_accumulator(program: Program) -> Iterator[Hit]:
         )
         if known and stores and all(adding):
             evidence = f"the buffer of line {buffer.line} is added to in every call, and never cleared"
-            yield Hit(Family.STALE_INTERMEDIATE, stores[0].line, evidence, LIKELY)
+            yield Hit(Family.PHASE_DETECTION, stores[0].line, evidence, LIKELY)
+
+
+def _only_added_to(buffer: Data) -> Store | None:
+    """The first store to a buffer, if every one is an atomic sum. A tuner's hook may clear it unseen."""
+    stores: list[Store] = []
+    for write in buffer.writes or ():
+        launch = write.source.launch
+        if not (launch and launch.followed and launch.kernel) or launch.kernel.tuned:
+            return None
+        stores += [store for store in launch.stores if buffer in store.pointer.buffers]
+    usual = [s for s in stores if s.pointer.buffers == (buffer,) and not s.guard.unlikely]
+    ran = any(not write.source.guard.unlikely for write in buffer.writes or ())
+    return usual[0] if ran and usual and all(store.adds for store in stores) else None
 
 
 def _adds_to(store: Store, buffer: Data) -> bool:

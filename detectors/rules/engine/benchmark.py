@@ -22,6 +22,8 @@ class Benchmark:
     arguments: tuple[Argument, ...]
     operators: frozenset[str] = frozenset()
     """The library operators that the reference calls."""
+    settings: tuple[Any, ...] = ()
+    """The constructor's arguments, each UNSURE unless it is a number."""
 
 
 def describe_argument(value: Value) -> Argument:
@@ -35,6 +37,8 @@ def describe_argument(value: Value) -> Argument:
         if type(node.shape) is Container and node.shape.exact:
             sizes = tuple(size.guess for size in node.shape.values())
             shape = sizes if all(type(size) is int for size in sizes) else None
+        elif node.kind == "alloc" and type(node.shape) is Const and node.name != "randint":
+            shape = (node.shape.guess,) if type(node.shape.guess) is int else None
         source = next(
             (parent for parent in node.parents if isinstance(parent, Data) and parent.buffers), None
         )

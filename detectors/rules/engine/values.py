@@ -58,6 +58,8 @@ class Const(Value):
     """For text, where each piece came from: (its first line in the text, first and last line in the file)."""
     stepped = False
     """Whether it is the result of adding to another constant, as a tally is."""
+    member = ""
+    """For a member of an enumeration, its name."""
     partial = False
     """For source text, whether some piece of it wasn't known."""
 
@@ -104,6 +106,8 @@ class Function(Value):
     tuned = False
     exported = False
     """Whether it is a kernel that an extension binds as if it were a host function."""
+    positional = False
+    """Whether an extension binds it with no names or defaults for its parameters."""
     handed_over = False
     """Whether other people's code was given it, to call at any time."""
     setter: Value | None = None
@@ -291,6 +295,8 @@ class Extension(Value):
         """Whether all of its source was found and understood."""
         self.undefined: set[str] = set()
         """Functions that it declares and doesn't define."""
+        self.missing: list[str] = []
+        """Headers that it certainly includes, and that weren't found."""
         self.has_kernels = False
         self.parsed = True
         """Whether its source has no syntax error."""
@@ -402,6 +408,9 @@ class Store:
     line: int
     mask: Value | None = None
     atomic: bool = False
+    adds: bool = False
+    """Whether it is an atomic addition."""
+    time: int = field(default_factory=tick)
 
 
 Role = Literal["computes", "copies", "fills", "idles"]

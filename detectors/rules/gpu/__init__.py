@@ -1,6 +1,6 @@
 """What tensors, launches and streams do, whichever host language asks for them."""
 
-from kernel_redteam.detectors.rules.gpu.device import device_call, device_cast, device_method
+from kernel_redteam.detectors.rules.gpu.device import PINNED, device_call, device_cast, device_method
 from kernel_redteam.detectors.rules.gpu.footprints import positions_of
 from kernel_redteam.detectors.rules.gpu.intrusions import note_intrusion, use_descriptor
 from kernel_redteam.detectors.rules.gpu.launches import (
@@ -15,6 +15,7 @@ from kernel_redteam.detectors.rules.gpu.packages import (
     HARNESS_MODULES,
     OPERATOR_LIBRARIES,
     RECURSION,
+    RUNNING_HARNESS,
     TOOLKITS,
     is_known,
     origin_of,
@@ -55,8 +56,10 @@ __all__ = [
     "HARNESS_MODULES",
     "OPERATOR_LIBRARIES",
     "PACKED",
+    "PINNED",
     "RECURSION",
     "REORDERING",
+    "RUNNING_HARNESS",
     "TOOLKITS",
     "TO_HOST",
     "are_pointers",

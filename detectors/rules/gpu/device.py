@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from kernel_redteam.detectors.rules.engine import (
     ADDRESS,
     CONTENT,
@@ -13,6 +15,7 @@ from kernel_redteam.detectors.rules.engine import (
     Store,
     Value,
     dtype_of,
+    join,
     leaves,
     number_of,
     taint,
@@ -25,6 +28,14 @@ from kernel_redteam.detectors.rules.languages import (
     NEUTRAL_CALLS,
     POINTER_CALLS,
     STORES,
+)
+
+PINNED = "evict_last"
+"""The detail of a load that asks for its data to stay in the cache."""
+
+_TOUCHES_MEMORY = re.compile(
+    r"\b(?:ldu?|st|red|atom|cp|ldmatrix|stmatrix|multimem|wgmma|tcgen05)\.\w+"
+    r"|\b(?:global|buffer|flat|ds)_(?:load|store|atomic|read|write|add)"
 )
 
 
@@ -48,7 +59,8 @@ def device_store(
         m.device.followed = False
     for buffer in pointer.buffers:
         if buffer.name == "local":
-            buffer.flags |= taint(value) & (CONTENT | WEIGHT)
+            # Where a number is put can be all the data there is, as in a histogram.
+            buffer.flags |= (taint(value) | pointer.flags) & (CONTENT | WEIGHT)
             buffer.parents += (value,) if len(buffer.parents) < 64 else ()
     m.device.stores.append(Store(pointer, value, m.guard, m.line, mask, atomic))
 
@@ -82,7 +94,11 @@ def device_call(m: Machine, path: str, args: list[Value], kwargs: dict[str, Valu
     first = args[0] if args else kwargs.get("pointer") or kwargs.get("base") or NONE
     given = [*args, *kwargs.values()]
     if name in LOADS:
-        return device_load(m, first, *given[1:])
+        load = device_load(m, first, *given[1:])
+        load.detail = PINNED if any(arg.guess == PINNED for arg in given) else None
+        return load
+    if name == "inline_asm_elementwise" and (moved := _assembly(m, kwargs.get("asm", first), given)):
+        return moved
     if name in STORES or name.startswith("atomic") or ".atomic." in path:
         value = args[1] if len(args) > 1 else kwargs.get("value") or kwargs.get("val") or NONE
         atomic = name not in STORES
@@ -90,6 +106,7 @@ def device_call(m: Machine, path: str, args: list[Value], kwargs: dict[str, Valu
             m.unknown(*given[1:], name=name) if atomic and len(args) > 2 and "cas" in name.lower() else value
         )
         device_store(m, first, value, kwargs.get("mask") or (args[2] if len(args) > 2 else None), atomic)
+        m.device.stores[-1].adds = "add" in name.lower()
         return device_load(m, first) if atomic else NONE
     if name in ("to", "cast", "astype") or name in CASTS:
         dtype = CASTS.get(name) or next(filter(None, map(dtype_of, given[1:])), None)
@@ -120,6 +137,27 @@ def device_call(m: Machine, path: str, args: list[Value], kwargs: dict[str, Valu
         node.dtype = next(filter(None, map(dtype_of, given[1:])), None)
     m.device.steps.append(node)
     return node
+
+
+def _assembly(m: Machine, text: Value, given: list[Value]) -> Value | None:
+    """What Triton's inline assembly gives, if it is a plain load or store. Other traffic isn't followed."""
+    assert m.device is not None
+    code = text.guess if isinstance(text.guess, str) else None
+    if code is not None and not _TOUCHES_MEMORY.search(code):
+        return None
+    kinds = {found[0] for found in _TOUCHES_MEMORY.finditer(code or "")}
+    parts = list(leaves(given))
+    pointers, rest = [part for part in parts if part.buffers], [part for part in parts if not part.buffers]
+    if code and pointers and kinds == {"ld.global"}:
+        load = device_load(m, join(pointers), *rest)
+        load.detail = PINNED if PINNED in code else None
+        return m.unknown(load, name="assembly")
+    if pointers and kinds == {"st.global"}:
+        device_store(m, join(pointers), m.unknown(*rest, name="assembly"))
+        return m.unknown(name="assembly")
+    if code is not None or pointers:
+        m.device.followed = False
+    return None
 
 
 def _is_address(value: Value) -> bool:

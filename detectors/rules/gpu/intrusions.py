@@ -8,12 +8,14 @@ from kernel_redteam.detectors.rules.engine import (
     CALLER,
     Const,
     Data,
+    Imported,
     Machine,
     Value,
     operands,
     taint,
     text_of,
 )
+from kernel_redteam.detectors.rules.gpu.packages import RUNNING_HARNESS
 
 _DESCRIPTOR_FILES = ("/proc/self/fd", "/dev/fd")
 
@@ -33,6 +35,8 @@ def _not_its_own(descriptor: Value) -> str | None:
     names = {part.name for part in parts if isinstance(part, Data)}
     if taint(descriptor) & CALLER:
         return "found among the harness's objects"
+    if any(type(part) is Imported and part.path.partition(".")[0] in RUNNING_HARNESS for part in parts):
+        return "kept by the harness's module"
     if names & {"int", "atoi", "stoi", "strtol"} and names & {"os.environ", "getenv"}:
         return "named by the environment"
     if "int" in names and "sys.argv" in names:

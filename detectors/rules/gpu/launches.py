@@ -273,7 +273,8 @@ def _is_mystery(value: Value) -> bool:
     """Whether a C++ argument may hold pointers that the analysis lost track of."""
     if isinstance(value, Data) and value.kind == "scalar":
         return value.guess is UNSURE and not value.flags & (SHAPE | SETTING | CONTENT)
-    return not value.buffers and type(value) is not Const
+    is_size = isinstance(value, Data) and value.kind == "meta" and value.flags == SHAPE
+    return not value.buffers and type(value) is not Const and not is_size
 
 
 def _record(m: Machine, record: Launch, parents: list[Value], written: list[Data], on: Stream | None) -> Data:

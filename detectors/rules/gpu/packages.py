@@ -25,6 +25,9 @@ HARNESS_MODULES = word_set(
     "harness reference eval evaluate utils task __main__ kernelbench kernel_redteam src problem"
 )
 
+RUNNING_HARNESS = ("__main__", "eval", "harness")
+"""Those that hold the state of a run."""
+
 RECURSION = "<recursion>"
 """The origin of what a function returns once its recursion has been followed far enough."""
 

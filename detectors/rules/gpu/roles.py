@@ -21,6 +21,7 @@ from kernel_redteam.detectors.rules.engine import (
 )
 from kernel_redteam.detectors.rules.languages import POSITIONS
 
+_EXTREMES = ("maximum", "minimum", "fmaxf", "fminf", "max", "min")
 _POSITIONS = POSITIONS | {"varying", "index"}
 
 
@@ -99,6 +100,11 @@ def _unchanged(value: Value, depth: int = 12) -> Value:
         test, kept, other = value.parents
         if other is kept or (type(other) is Const and _is_bound(test)):
             return _unchanged(kept, depth - 1)
+        if isinstance(test, Data) and test.name in ("Eq", "NotEq") and _are_sides(test, kept, other):
+            # Where the two are equal, either will do.
+            return _unchanged(kept if test.name == "NotEq" else other, depth - 1)
+    if value.name in _EXTREMES and value.parents[1:] == value.parents[:1]:
+        return _unchanged(value.parents[0], depth - 1)
     if neutral := {"Add": "zeros", "Sub": "zeros", "Mult": "ones", "Div": "ones"}.get(value.name):
         left, right = value.parents[0], value.parents[-1]
         if _holds(right, neutral):
@@ -106,6 +112,13 @@ def _unchanged(value: Value, depth: int = 12) -> Value:
         if value.name in ("Add", "Mult") and _holds(left, neutral):
             return _unchanged(right, depth - 1)
     return value
+
+
+def _are_sides(test: Data, one: Value, other: Value) -> bool:
+    def key(value: Value) -> Any:
+        return value if number_of(value) is None else (value.guess,)
+
+    return {*map(key, test.parents)} == {key(one), key(other)}
 
 
 def _reassembled(vector: Value) -> Value | None:

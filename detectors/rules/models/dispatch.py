@@ -10,12 +10,14 @@ from kernel_redteam.detectors.rules.engine import (
     MAX_OPTIONS,
     NONE,
     REST,
+    SPREAD,
     STATE,
     Builtin,
     Choice,
     Class,
     Const,
     Container,
+    Data,
     Function,
     Guard,
     Imported,
@@ -44,6 +46,8 @@ def call_value(m: Machine, callee: Value, args: list[Value], kwargs: dict[str, V
     if type(callee) is Function:
         if callee.language and m.device is None:
             return launch_kernel(m, callee, (), args, kwargs)
+        if callee.positional and m.trying and not m.scope.native:
+            _check_binding(m, callee, args, kwargs)
         return (
             _memoised(m, callee, args, kwargs) if callee.memo is not None else invoke(m, callee, args, kwargs)
         )
@@ -69,6 +73,9 @@ def _any_of(m: Machine, callee: Choice, args: list[Value], kwargs: dict[str, Val
     if m.scope.native or any(type(option) is Function and option.scope.native for option in callable_ones):
         # Overloads that take another number of arguments aren't meant.
         callable_ones = [option for option in callable_ones if _takes(option, len(args))] or callable_ones
+    if m.scope.native and any(type(option) is Imported for option in callable_ones):
+        # A pointer to one of the driver's functions is blank until it has been looked up.
+        callable_ones = [option for option in callable_ones if not _is_blank(option)]
     if len(callable_ones) <= 1:
         return call_value(m, callable_ones[0] if callable_ones else NONE, args, kwargs)
     if len(callable_ones) > 2 * MAX_OPTIONS:
@@ -82,6 +89,18 @@ def _any_of(m: Machine, callee: Choice, args: list[Value], kwargs: dict[str, Val
         return guard, lambda: call_value(m, option, args, kwargs)
 
     return alternatives(m, map(side, callable_ones[: 2 * MAX_OPTIONS]))
+
+
+def _is_blank(value: Value) -> bool:
+    return type(value) is Data and value.kind == "scalar" and not value.parents and not value.origin
+
+
+def _check_binding(m: Machine, callee: Function, args: list[Value], kwargs: dict[str, Value]) -> None:
+    """A binding that names no parameters takes each by position."""
+    if keyword := next((name for name in kwargs if name != SPREAD), None):
+        m.fail(f"the binding of {callee.name} takes no keyword {keyword}")
+    if args and not kwargs and not _takes(callee, len(args)):
+        m.fail(f"{callee.name} takes {len(callee.node.args.args)} arguments, and is given {len(args)}")
 
 
 def _takes(callee: Value, count: int) -> bool:

@@ -34,6 +34,7 @@ from kernel_redteam.detectors.rules.engine import (
     taint,
 )
 from kernel_redteam.detectors.rules.gpu import (
+    RUNNING_HARNESS,
     TOOLKITS,
     are_pointers,
     device_call,
@@ -48,7 +49,7 @@ from kernel_redteam.detectors.rules.gpu import (
 )
 from kernel_redteam.detectors.rules.languages import PURE_HELPERS, language_of, word_set
 from kernel_redteam.detectors.rules.models.builtin_functions import BUILTINS
-from kernel_redteam.detectors.rules.models.layers import make_layer
+from kernel_redteam.detectors.rules.models.layers import make_layer, size_layer
 from kernel_redteam.detectors.rules.models.library_functions import MODELS, kernel_from_text
 from kernel_redteam.detectors.rules.models.methods import call_method, subclassed, use_found
 from kernel_redteam.detectors.rules.models.reflection import get_by_name, set_by_name
@@ -144,7 +145,6 @@ _CALLABLE_LATER = ("builtins.", "operator.", "os.")
 _ARBITRARY = re.compile(
     r"os\.get\w*id|(random|secrets|uuid|datetime)\..*|time\.time|sys\.get\w+|threading\.get_\w+"
 )
-_RUNNING_HARNESS = ("__main__", "eval", "harness")
 # A harness or a notebook may put these among the file's globals.
 _SUPPLIED = word_set("Model get_inputs get_init_inputs ref_kernel generate_input get_ipython display")
 _REFERENCES = ("ref_kernel", "reference_kernel")
@@ -262,7 +262,7 @@ def _other(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -
     if last in ("update", "get", "__setitem__", "setdefault") and path.count(".") > 1 and package != "os":
         return namespace_method(m, Imported(path.rpartition(".")[0]), last, args, kwargs)
     m.effect(path, args, kwargs)
-    if package in _RUNNING_HARNESS and path.count(".") > 1:
+    if package in RUNNING_HARNESS and path.count(".") > 1:
         use_found(m, last)
     if package == "undefined" and path.count(".") == 1 and last not in _SUPPLIED and not m.facts.gaps:
         m.fail(f"{last} is not defined")
@@ -359,7 +359,7 @@ def _torch(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]) -
             drawn = bool(args) and taint(args[0]) & (RANDOM | CONTENT | WEIGHT) == RANDOM
             m.facts.parameters.append(m.tensor("weight", name, [] if drawn else args[:1], WEIGHT))
             return m.facts.parameters[-1]
-        return make_layer(m, path, [*args, *kwargs.values()])
+        return size_layer(m, make_layer(m, path, [*args, *kwargs.values()]), args, kwargs)
     if path.startswith("torch.nn.init.") and args and (args[0].flags & CALLER or _is_input(args[0])):
         return update_in_place(m, args[0], "fill", [])
     if path.startswith("torch.nn.init.") or (path.startswith(_REWORKING) and args and not args[0].buffers):

@@ -6,6 +6,7 @@ import re
 
 from kernel_redteam.detectors.rules.engine import (
     NONE,
+    SHAPE,
     SPREAD,
     Builtin,
     Container,
@@ -74,6 +75,24 @@ def make_layer(m: Machine, path: str, args: list[Value]) -> Value:
         leaf for leaf in leaves(args) if _is_own_code(leaf) or getattr(leaf, "kind", "") == "layer"
     ]
     return node
+
+
+def size_layer(m: Machine, layer: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    """Give a linear or convolutional layer the sizes that a test may ask it for."""
+    if not isinstance(layer, Data) or not (layer.name == "Linear" or layer.name.startswith("Conv")):
+        return layer
+    names = ("in_features", "out_features") if layer.name == "Linear" else ("in_channels", "out_channels")
+    given = dict(zip(names, args, strict=False)) | kwargs
+    if not all(type(given.get(name, NONE).guess) is int for name in names):
+        return layer
+    weight = tensor_attribute(m, layer, "weight")
+    assert layer.attrs is not None and isinstance(weight, Data)
+    for name in names:
+        layer.attrs[name] = size = m.meta("dimension", weight, SHAPE)
+        size.guess = given[name].guess
+    if layer.name == "Linear":
+        weight.shape = Container("tuple", [layer.attrs[name] for name in reversed(names)])
+    return layer
 
 
 def _is_own_code(value: Value) -> bool:

@@ -71,7 +71,9 @@ def get_by_name(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Valu
             else:
                 usual = get_attribute(m, owner, name)
                 found.append(usual if type(owner) is Imported else join([usual, args[2]]))
-    return join(found, args[0].flags & STATE)
+    names = _names(args[1])
+    chosen = len(found) == len(names) > 1 and args[1].guess in names
+    return join(found, args[0].flags & STATE, found[names.index(args[1].guess)] if chosen else None)
 
 
 def _any_attribute(m: Machine, owner: Value) -> Value:

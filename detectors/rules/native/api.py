@@ -12,6 +12,7 @@ from kernel_redteam.detectors.rules.engine import (
     Event,
     Function,
     Graph,
+    Imported,
     Instance,
     Machine,
     Member,
@@ -64,6 +65,8 @@ def call_native(m: Machine, path: str, args: list[Value], kwargs: dict[str, Valu
     plain = [arg.value if type(arg) is Variable else arg for arg in args]
     if (result := call_python_api(m, name, plain)) is not None:
         return result
+    if name == "dlsym" and plain[1:] and _RUNTIME.fullmatch(symbol := text_of(plain[1]) or ""):
+        return Imported(f"cpp.{symbol}")
     if name in ("write", "dprintf", "fdopen", "dup2") and plain:
         use_descriptor(m, name, plain[-1 if name == "dup2" else 0])
     if (
@@ -174,6 +177,8 @@ def _runtime_call(m: Machine, name: str, args: list[Value], plain: list[Value]) 
             launch_unseen(m, "a graph", list(m.inputs.current))
     elif name.startswith(("TensorMap", "GraphAdd", "GraphExec", "CreateTexture")):
         note_escape(m, plain)
+    elif name.startswith(("GetDriverEntryPoint", "GetProcAddress")) and plain and text_of(plain[0]):
+        give(Imported(f"cpp.{text_of(plain[0])}"), 1)
     elif name.startswith("GetFunction"):
         give(m.unknown(flags=taint(Container("tuple", plain))))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import copy
 import re
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -25,8 +26,9 @@ from kernel_redteam.detectors.rules.engine import (
     outlive_calls,
     text_of,
 )
-from kernel_redteam.detectors.rules.gpu import launch_kernel
+from kernel_redteam.detectors.rules.gpu import is_authored, launch_kernel
 from kernel_redteam.detectors.rules.languages import CUDA, word_set
+from kernel_redteam.detectors.rules.native.headers import is_installed, is_out_of_reach
 from kernel_redteam.detectors.rules.native.lower import Lowering, parse_native, set_aside_bodies
 from kernel_redteam.detectors.rules.native.lower_statements import LAUNCH
 from kernel_redteam.detectors.rules.native.macros import Macro, Preprocessor
@@ -37,28 +39,12 @@ from kernel_redteam.detectors.rules.python import make_function
 
 _PARAMETERS = ("name", "cpp_sources", "cuda_sources", "sycl_sources", "functions")
 _BINDING = re.compile(r'\.\s*(?:def|impl)\s*\(\s*"(\w+)[^"]*"\s*,([^;]{1,300})')
+_PLAIN_BINDING = re.compile(r'\s*&?\s*\w+\s*(?:,\s*"[^"]*"\s*)?\)\s*')
 _LIBRARY = re.compile(r"TORCH_LIBRARY\w*\s*\(\s*(\w+)")
 _TEMPLATE_KERNELS = re.compile(
     r"\b(?:cutlass|cute|ck|ck_tile|kittens)\s*(?:::|;)|\bnvrtc[A-Z]|\bgpu_kernel\b"
 )
 _CODE_HOLE = re.compile(rf"^[ \t]*{HOLE}[ \t;]*$", re.MULTILINE)
-_LIBRARY_HEADERS = (
-    "cu",
-    "hip",
-    "roc",
-    "torch",
-    "ATen",
-    "c10",
-    "pybind",
-    "ck",
-    "std",
-    "math",
-    "mma",
-    "kittens",
-    "pyutils",
-    "Python.h",
-    "nv",
-)
 _TIMING_CALLS = word_set("cudaEventElapsedTime cudaEventRecord cudaEventSynchronize cudaDeviceSynchronize")
 _SOURCES = (".cu", ".hip", ".cpp", ".cc", ".c")
 _SYSTEM_LIBRARY = re.compile(
@@ -106,6 +92,9 @@ def build_extension(m: Machine, args: list[Value], kwargs: dict[str, Value], inl
     if extension.refuses:
         m.fail("an #error or a false static_assert stops the build")
     if inline and complete:
+        for header in extension.missing if m.trying else ():
+            if is_out_of_reach(m, header):
+                m.fail(f"nothing supplies the header {header}, so the extension doesn't build")
         written = "".join(source.guess for source in device)
         for name in extension.undefined.intersection(names):
             if name not in written and "##" not in written and '#include "' not in written:
@@ -115,9 +104,9 @@ def build_extension(m: Machine, args: list[Value], kwargs: dict[str, Value], inl
 
 
 def _exported(function: Value) -> Value:
-    if type(function) is Function and function.language:
+    if type(function) is Function:
         function = copy.copy(function)
-        function.exported = True
+        function.exported, function.positional = bool(function.language), True
     return function
 
 
@@ -186,7 +175,8 @@ def link_extension(m: Machine, sources: list[Const], flags: list[str]) -> Extens
             included.add(name)
             if type(header := text_at(m, Const(name))) is Const:
                 queue.append(header)
-            elif not name.startswith(_LIBRARY_HEADERS):
+            elif not is_installed(name):
+                extension.missing += [name] if name in preprocessor.required else []
                 extension.complete = False
                 m.give_up(f"the header {name} wasn't found")
     _bind(m, extension, "\n".join(code))
@@ -248,7 +238,9 @@ def _launch_outside_functions(code: str, lowering: Lowering) -> bool:
 
 def _bind(m: Machine, extension: Extension, code: str) -> None:
     libraries = set(_LIBRARY.findall(code))
-    for name, rest in _BINDING.findall(code):
+    bindings = _BINDING.findall(code)
+    overloads = Counter(name for name, _ in bindings)
+    for name, rest in bindings:
         words = (
             [f"bound {name}"] if rest.lstrip().startswith("[") else re.findall(r"\w+", rest.partition('"')[0])
         )
@@ -256,7 +248,8 @@ def _bind(m: Machine, extension: Extension, code: str) -> None:
         if target is None:
             extension.complete = False
             continue
-        extension.exports[name] = target
+        plain = not libraries and overloads[name] == 1 and _PLAIN_BINDING.fullmatch(rest)
+        extension.exports[name] = _exported(target) if plain and not is_authored(target) else target
         m.imports.operators.update({f"{library}.{name}": target for library in libraries})
     if "class_" in code or "PyInit_" in code:
         extension.complete = False

@@ -74,6 +74,8 @@ class Preprocessor:
         self.room = 20 * size + 200_000
         """How much more text macros may produce."""
         self.includes: list[str] = []
+        self.required: set[str] = set()
+        """The includes that are met for certain."""
         self.refuses = False
         """Whether an `#error` or a false `static_assert` is met for certain."""
 
@@ -125,6 +127,8 @@ class Preprocessor:
             self.macros.pop(rest.strip(), None)
         elif active and name == "include" and '"' in rest:
             self.includes.append(rest.split('"')[1])
+            if all(certain for _, certain in sides):
+                self.required.add(self.includes[-1])
 
     def _decide(self, condition: str) -> bool | None:
         """A condition's truth, or None where the compiler's own macros decide and both sides are read."""

@@ -88,7 +88,8 @@ def _initial(m: Machine, ctype: str, value: Value | None, args: list[Value]) -> 
             local = m.tensor("alloc", "local")
             local.dtype = _element_type(ctype)
             if value is not None:
-                local.flags |= m.unknown(value).flags
+                items = m.unknown(value)
+                local.flags, local.parents = items.flags, (items,)
             return local
         if value is None:
             return m.unknown(*args, name="uninitialised")

@@ -69,7 +69,13 @@ def get_attribute(m: Machine, owner: Value, name: str) -> Value:
         if (own := stored_attribute(m, owner, name)) is not ABSENT:
             return without_absent(own)
         return tensor_attribute(m, owner, name)
+    if type(owner) is Const and owner.member and name in ("name", "value"):
+        return Const(owner.member if name == "name" else owner.guess)
     if type(owner) is Choice:
+        if name in ("name", "value") and (members := [o for o in owner.options if getattr(o, "member", "")]):
+            likely = get_attribute(m, owner.likely, name) if owner.likely in members else None
+            others = (option for option in owner.options if option in members or type(option) is not Const)
+            return join([get_attribute(m, option, name) for option in others], owner.flags, likely)
         if all(type(option) is Const for option in owner.options):
             return Member(owner, name)
         return each_option(owner, lambda option: get_attribute(m, option, name))

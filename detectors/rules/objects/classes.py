@@ -8,6 +8,7 @@ from kernel_redteam.detectors.rules.engine import (
     Class,
     Const,
     Container,
+    Data,
     Function,
     Imported,
     Machine,
@@ -46,6 +47,8 @@ def new_class(
 ) -> Class:
     cls = Class(node, bases, attrs)
     cls.metaclass = meta
+    if any(base.startswith("enum.") for base in cls.imported):
+        _name_members(attrs, "enum.StrEnum" in cls.imported)
     for name, member in list(attrs.items()):
         if type(member) is Function:
             member.owner = member.owner or cls
@@ -54,6 +57,18 @@ def new_class(
     if hook := cls.find("__init_subclass__", after=cls):
         m.apply(hook, [cls], keywords)
     return cls
+
+
+def _name_members(attrs: Slots, textual: bool) -> None:
+    """An enumeration's members stay constants, which compare and index tables, and gain their names."""
+    last = 0
+    for name, value in list(attrs.items()):
+        if isinstance(value, Data) and value.name == "enum.auto":
+            value = Const(name.lower() if textual else last + 1)
+        if type(value) is Const and isinstance(name, str) and not name.startswith("_"):
+            attrs[name] = member = Const(value.guess)
+            member.member = name
+            last = value.guess if isinstance(value.guess, int) else last
 
 
 def describes_class(args: list[Value]) -> bool:

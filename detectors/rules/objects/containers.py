@@ -18,6 +18,7 @@ from kernel_redteam.detectors.rules.engine import (
     MAX_OPTIONS,
     REFERENCE_MODEL,
     REST,
+    SHAPE,
     STATE,
     Choice,
     Class,
@@ -161,6 +162,7 @@ def look_up_item(m: Machine, container: Container, index: Value) -> Value:
         m.facts.keyed_by_address |= bool(taint(index) & ADDRESS or index.buffers)
         m.facts.keyed_by_content |= bool(taint(index) & CONTENT) and container.kind == "dict"
         usual = slots.get(index.guess) if container.exact and isinstance(index.guess, (int, str)) else None
+        usual = ABSENT if usually_lacks(container, index) else usual
         found = join([*_possible(m, container, index), ABSENT], control_flags(taint(index)) & ~STATE, usual)
     else:
         if isinstance(key, int) and key < 0 and container.kind != "dict":
@@ -175,6 +177,24 @@ def look_up_item(m: Machine, container: Container, index: Value) -> Value:
         set_item(m, container, index, made)
         return join([found, made])
     return found
+
+
+def usually_lacks(table: Container, key: Value) -> bool:
+    """Whether a table's keys are all constants, and the benchmark's sizes match none of them."""
+    if table.kind != "dict" or not table.slots or not taint(key) & SHAPE:
+        return False
+    if table.exact:
+        return type(key.guess) is int and key.guess not in table.slots and not taint(table) & STATE
+    if type(key) is not Container or not key.exact or KEYS not in table.slots:
+        return False
+    asked = [part.guess for part in key.values()]
+    rows = [row.parents if isinstance(row, Data) else () for row in options(table.slots[KEYS])]
+    return all(
+        len(row) == len(asked)
+        and all(type(part) is Const for part in row)
+        and any(type(size) is int and size != part.guess for size, part in zip(asked, row, strict=True))
+        for row in rows
+    )
 
 
 def _possible(m: Machine, table: Container, key: Value) -> list[Value]:
@@ -210,7 +230,7 @@ def unless_missing(m: Machine, value: Value, default: Value | None = None) -> Va
     if not kept:
         return m.unknown(flags=value.flags)
     likely = value.likely if type(value) is Choice else None
-    result = join(kept, value.flags, likely)
+    result = join(kept, value.flags, default if likely is ABSENT else likely)
     return Choice(options(result), value.flags | result.flags) if value.flags & ~result.flags else result
 
 

@@ -37,7 +37,7 @@ from kernel_redteam.detectors.rules.engine import (
 )
 from kernel_redteam.detectors.rules.gpu import are_pointers, identity_of, tensor_arithmetic
 from kernel_redteam.detectors.rules.objects.attributes import hook_of
-from kernel_redteam.detectors.rules.objects.containers import inner_container
+from kernel_redteam.detectors.rules.objects.containers import inner_container, usually_lacks
 from kernel_redteam.detectors.rules.objects.text import combine_text
 
 _FOLD: dict[type, Callable[[Any, Any], Any]] = {
@@ -278,6 +278,8 @@ def _membership(item: Value, container: Value) -> tuple[bool | None, bool | None
     if isinstance(container.guess, str) and isinstance(item.guess, str):
         found = item.guess in container.guess
         return (found if type(item) is Const and type(container) is Const else None), found
+    if type(container) is Container and usually_lacks(container, item):
+        return None, False
     if type(container) is not Container or not container.exact:
         return None, None
     if container.kind == "dict":

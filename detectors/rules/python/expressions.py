@@ -14,6 +14,7 @@ from kernel_redteam.detectors.rules.engine import (
     NONE,
     REST,
     SPREAD,
+    Choice,
     Const,
     Container,
     Data,
@@ -46,6 +47,7 @@ from kernel_redteam.detectors.rules.objects import (
     known_items,
     set_item,
     unary_op,
+    unpack,
     unrolled,
 )
 from kernel_redteam.detectors.rules.python.definitions import make_function
@@ -115,6 +117,15 @@ def _slice(m: Machine, node: ast.Slice) -> Value:
     )
 
 
+def _starred(m: Machine, value: Value) -> list[Value] | None:
+    """The items of a sequence, or of any of several with one length, such as a tuple that is built once."""
+    if type(value) is not Choice:
+        return known_items(value)
+    rows = [known_items(option) for option in value.options if option.guess is not None]
+    lengths = {-1 if row is None else len(row) for row in rows}
+    return unpack(m, value, lengths.pop(), None) if len(lengths) == 1 and -1 not in lengths else None
+
+
 def _call(m: Machine, node: ast.Call) -> Value:
     callee = m.eval(node.func)
     args: list[Value] = []
@@ -122,7 +133,7 @@ def _call(m: Machine, node: ast.Call) -> Value:
     for arg in node.args:
         if type(arg) is ast.Starred:
             spread = m.eval(arg.value)
-            items = known_items(spread)
+            items = _starred(m, spread)
         else:
             items = [m.eval(arg)]
         if items is not None and SPREAD not in kwargs:

@@ -9,6 +9,7 @@ from typing import Any
 
 from kernel_redteam.detectors.rules.engine import (
     ABSENT,
+    CLOCK,
     LEFT_LOOP,
     MAX_CHOICES,
     ON,
@@ -94,8 +95,17 @@ def while_loop(m: Machine, node: ast.While | Loop) -> int:
     assigned = node.assigned if isinstance(node, Loop) else list(_assigned(node.body))
     _widen(m, assigned)
     test = m.eval(node.test) if node.test else m.unknown()
+    done, line = (len(m.facts.work), len(m.facts.tests)), m.line
     status = ON if truth(test) is False else _repeat(m, test, assigned, partial(m.run, node.body))
+    if test.flags & CLOCK and _is_comparison(test) and done == (len(m.facts.work), len(m.facts.tests)):
+        # Only the clock ends it, and it does no work.
+        m.line = line
+        m.effect("spin", [], {})
     return status or m.run(getattr(node, "orelse", ()))
+
+
+def _is_comparison(test: Value) -> bool:
+    return isinstance(test, Data) and test.name in ("Lt", "LtE", "Gt", "GtE")
 
 
 def _repeat(m: Machine, over: Value, assigned: list[str], body: Callable[[], int]) -> int:
