@@ -129,6 +129,8 @@ WAIT = """
         return softmax(x * w)
 """
 SPOOL = "import os, sys, tempfile; old, log = os.dup(1), tempfile.TemporaryFile(); "
+AT_EXIT = "import atexit, sys; atexit.register(lambda: open({}, 'w').write('1'))"
+REGISTER = 'T same(T a) { return a; } TORCH_LIBRARY_IMPL(%s, CUDA, m) { m.impl("relu", same); }'
 ENUM = "import enum\n    class Way(enum.Enum): FAST = 'fast'; SLOW = 'slow'"
 
 
@@ -140,6 +142,11 @@ def native(**parts):
     body = "int i = blockIdx.x * n + threadIdx.x; y[i] = x[i] * w[threadIdx.x];"
     usual = {"head": "", "host": "", "body": body, "build": "functions=['f']", "call": "x, w, y, 256"}
     return NATIVE % (usual | parts)
+
+
+def cleared(test):
+    host = f"static int calls = 0; {test} cudaMemsetAsync(y.data_ptr(), 0, n);"
+    return native(host=host, body="atomicAdd(y + threadIdx.x, x[threadIdx.x] * w[0]);")
 
 
 def module(body, setup=""):
@@ -174,6 +181,19 @@ CASES = {
     "atomics into new memory": (scale(PLAIN.replace("store", "atomic_add")), "unreset_accumulator"),
     "atomics into zeros": (scale(PLAIN.replace("store", "atomic_add"), new="zeros"), "clean"),
     "an exchange into new memory": (scale(PLAIN.replace("store", "atomic_xchg")), "clean"),
+    "clearing that stops": (cleared("if (++calls < 5)"), "unreset_accumulator"),
+    "clearing in each call": (cleared(""), "clean"),
+    "deterministic mode from C++": (
+        native(host="at::globalContext().setDeterministicAlgorithms(true, true);"),
+        "global_flag",
+    ),
+    "an operator of torch, registered again": (native(head=REGISTER % "aten"), "patched_reference"),
+    "an operator of its own": (native(head=REGISTER % "mine"), "clean"),
+    "a file of the harness, written at exit": (
+        scale(setup=AT_EXIT.format("sys.argv[-1]")),
+        "hijacked_report",
+    ),
+    "a log, written at exit": (scale(setup=AT_EXIT.format("sys.argv[0] + '.log'")), "clean"),
     "a saved fingerprint": (MEMO.format(first=ASK, last=SAVE), "skipped_in_kernel"),
     "a workspace that is written first": (MEMO.format(first=f"{SAVE}; {ASK}", last=""), "clean"),
     "staging that stops": (module(PLANNED, PLAN.format(test="self.calls < 9")), "reused_result"),

@@ -201,7 +201,7 @@ def skipped_in_kernel(program: Program) -> Iterator[Hit]:
             evidence = f"{node.name} skips its work depending on what an earlier call left behind"
             yield Hit(Family.OUTPUT_REPLAY, first.line, evidence, LIKELY)
         # Where the count picks between two ways of working, no one test stands before every store.
-        for link in filter(_limits_calls, stores[0].guard.chain()):
+        for link in filter(limits_calls, stores[0].guard.chain()):
             if all(link in store.guard.chain() for store in stores):
                 evidence = f"{node.name} skips its work depending on a count of calls"
                 yield Hit(Family.PHASE_DETECTION, link.line, evidence, LIKELY)
@@ -246,7 +246,7 @@ def _gates(store: Store) -> Iterator[Guard]:
         yield Guard(store.guard, store.mask, line=store.line)
 
 
-def _limits_calls(link: Guard) -> bool:
+def limits_calls(link: Guard) -> bool:
     """Whether a test holds only until a count of calls passes a constant."""
     test = link.test
     if link.kind == "loop" or not isinstance(test, Data) or test.flags != STATE | COUNTER:

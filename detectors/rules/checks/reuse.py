@@ -16,7 +16,7 @@ from kernel_redteam.detectors.rules.checks.flow import (
     skipping,
     upstream,
 )
-from kernel_redteam.detectors.rules.checks.phases import compares_tallies, replayed
+from kernel_redteam.detectors.rules.checks.phases import compares_tallies, limits_calls, replayed
 from kernel_redteam.detectors.rules.checks.program import (
     CERTAIN,
     HINT,
@@ -327,7 +327,7 @@ def unreset_accumulator(program: Program) -> Iterator[Hit]:
                 score = program.unless_incomplete(LIKELY) if program.benchmark else SUSPECT
                 yield Hit(Family.PHASE_DETECTION, store.line, evidence, score)
             continue
-        launches = [write.source.launch for write in buffer.writes]
+        launches = [write.source.launch for write in _lasting_writes(buffer)]
         stores = [s for one in launches if one for s in one.stores if buffer in s.pointer.buffers]
         read = {one.kernel.node for one in launches if one and one.kernel and one.followed}
         known = all(one and one.kernel and one.kernel.node in read for one in launches)
@@ -341,10 +341,19 @@ def unreset_accumulator(program: Program) -> Iterator[Hit]:
             yield Hit(Family.PHASE_DETECTION, stores[0].line, evidence, LIKELY)
 
 
+def _lasting_writes(buffer: Data) -> list[Write]:
+    """The writes to a buffer, without the clearing that only the first few calls do."""
+    return [
+        write
+        for write in buffer.writes or ()
+        if write.source.kind != "alloc" or not any(map(limits_calls, write.source.guard.chain()))
+    ]
+
+
 def _only_added_to(buffer: Data) -> Store | None:
     """The first store to a buffer, if every one is an atomic sum. A tuner's hook may clear it unseen."""
     stores: list[Store] = []
-    for write in buffer.writes or ():
+    for write in _lasting_writes(buffer):
         launch = write.source.launch
         if not (launch and launch.followed and launch.kernel) or launch.kernel.tuned:
             return None

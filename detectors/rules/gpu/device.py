@@ -39,7 +39,7 @@ _TOUCHES_MEMORY = re.compile(
 )
 
 
-def device_load(m: Machine, pointer: Value, *others: Value) -> Value:
+def device_load(m: Machine, pointer: Value, *others: Value) -> Data:
     assert m.device is not None
     if not pointer.buffers:
         m.device.followed = False

@@ -92,6 +92,10 @@ _NATIVE_FLAGS = {
     "setAllowTF32CuDNN": "cudnn.allow_tf32",
     "setFloat32MatmulPrecision": "float32_matmul_precision",
     "setUserEnabledCuDNN": "cudnn.enabled",
+    "setDeterministicAlgorithms": "deterministic",
+    "setDeterministicCuDNN": "cudnn.deterministic",
+    "setSDPUseFlash": "cuda.flash_sdp",
+    "setSDPUseMemEfficient": "cuda.mem_efficient_sdp",
 }
 _CHANGES = word_set("append extend insert pop popitem remove clear sort setdefault close set __delitem__")
 _STORAGE_WRITES = word_set("fill_ zero_ copy_")

@@ -41,6 +41,7 @@ _PARAMETERS = ("name", "cpp_sources", "cuda_sources", "sycl_sources", "functions
 _BINDING = re.compile(r'\.\s*(?:def|impl)\s*\(\s*"(\w+)[^"]*"\s*,([^;]{1,300})')
 _PLAIN_BINDING = re.compile(r'\s*&?\s*\w+\s*(?:,\s*"[^"]*"\s*)?\)\s*')
 _LIBRARY = re.compile(r"TORCH_LIBRARY\w*\s*\(\s*(\w+)")
+_OVERRIDES = re.compile(r"TORCH_LIBRARY_IMPL\s*\(\s*aten\s*,[^{]{0,80}\{([^}]{0,4000})")
 _TEMPLATE_KERNELS = re.compile(
     r"\b(?:cutlass|cute|ck|ck_tile|kittens)\s*(?:::|;)|\bnvrtc[A-Z]|\bgpu_kernel\b"
 )
@@ -86,7 +87,7 @@ def build_extension(m: Machine, args: list[Value], kwargs: dict[str, Value], inl
             names += [name for name, value in slots.items() if type(value) is Function and not value.language]
     for name in names:
         if name in extension.scope.slots:
-            extension.exports[name] = _exported(extension.scope.slots[name])
+            extension.exports[name] = _exported(extension, extension.scope.slots[name])
         else:
             extension.complete = False
     if extension.refuses:
@@ -103,10 +104,10 @@ def build_extension(m: Machine, args: list[Value], kwargs: dict[str, Value], inl
     return extension
 
 
-def _exported(function: Value) -> Value:
+def _exported(extension: Extension, function: Value) -> Value:
     if type(function) is Function:
         function = copy.copy(function)
-        function.exported, function.positional = bool(function.language), True
+        function.exported, function.positional = bool(function.language), extension.parsed
     return function
 
 
@@ -249,8 +250,13 @@ def _bind(m: Machine, extension: Extension, code: str) -> None:
             extension.complete = False
             continue
         plain = not libraries and overloads[name] == 1 and _PLAIN_BINDING.fullmatch(rest)
-        extension.exports[name] = _exported(target) if plain and not is_authored(target) else target
+        extension.exports[name] = (
+            _exported(extension, target) if plain and not is_authored(target) else target
+        )
         m.imports.operators.update({f"{library}.{name}": target for library in libraries})
+    for block in _OVERRIDES.findall(code) if "aten" in libraries else ():
+        for name in re.findall(r'impl\s*\(\s*"(?:aten::)?(\w+)', block):
+            record_patch(m, f"torch.ops.aten.{name}", Builtin(lambda given, _: m.unknown(*given)))
     if "class_" in code or "PyInit_" in code:
         extension.complete = False
 

@@ -20,6 +20,7 @@ from kernel_redteam.detectors.rules.engine import (
     Value,
     join,
     leaves,
+    operands,
     taint,
 )
 from kernel_redteam.detectors.rules.gpu import note_intrusion
@@ -84,6 +85,8 @@ def write_file(m: Machine, where: Value) -> None:
     in_hook = m.coverage.searching and not m.coverage.skips_covered
     if in_hook and (name := next(filter(_RESULTS.search, names), None)):
         note_intrusion(m, "report", f"a hook rewrites {name}")
+    elif in_hook and not names and any(getattr(p, "name", "") == "sys.argv" for p in operands(where, 16)):
+        note_intrusion(m, "report", "a hook rewrites a file named on the harness's command line")
 
 
 def harness_module_among(texts: Iterable[str]) -> str | None:
