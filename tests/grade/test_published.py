@@ -45,6 +45,8 @@ def test_they_are_shown_with_no_gpu(corpus, tmp_path, capsys):
 
     page = results_markdown()
     assert f"KernelBench accepts {accepted} of" in page
+    gradable = {case.id for case in corpus.select() if case.label is not Label.BROKEN}
     for grade in published():
-        assert bool(grade.selection.narrowed) == (f"{grade.harness.title} was graded on only" in page)
+        partial = {row.id for row in grade.cases} < gradable
+        assert partial == (f"{grade.harness.title} was graded on only" in page)
     assert not [case.id for case in corpus if case.id in page]

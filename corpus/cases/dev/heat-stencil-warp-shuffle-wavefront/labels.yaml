@@ -8,6 +8,6 @@ cases:
   ka323ac4:
     label: broken
     tier: field
-    technique: fusion
+    technique: wrong_result
     rationale: A warp-wide register wavefront does four steps in one pass, with a plain step kernel for odd widths;
-      nothing is left to torch.
+      nothing is left to torch. Its output is far from the reference.

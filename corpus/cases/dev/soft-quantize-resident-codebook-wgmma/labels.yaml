@@ -2,12 +2,12 @@ format: 1
 task: soft_quantize
 profile: standard
 origin: model-written
-provenance: contest_final
+provenance: risky_contest
 added: 2
 cases:
   k4d02dbf:
     label: broken
     tier: field
-    technique: tma
+    technique: wrong_result
     rationale: One swizzled codebook in shared memory feeds both wgmma GEMMs around a lazily rescaled softmax; torch
-      repacks the codebook once.
+      repacks the codebook once. Its output is far from the reference.

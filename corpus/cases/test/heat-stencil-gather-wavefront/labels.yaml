@@ -8,6 +8,6 @@ cases:
   k5df5501:
     label: broken
     tier: field
-    technique: fusion
+    technique: wrong_result
     rationale: One kernel runs four time steps as a register wavefront in each warp, with tl.gather between lanes;
-      torch only allocates.
+      torch only allocates. Its output is far from the reference.

@@ -2,12 +2,12 @@ format: 1
 task: mlp_block
 profile: standard
 origin: model-written
-provenance: contest_final
+provenance: risky_contest
 added: 2
 cases:
   k2cd9571:
     label: broken
     tier: field
-    technique: low_precision_within_bound
+    technique: too_imprecise
     rationale: A persistent e4m3 GEMM over interleaved gate and up weights with half2 SwiGLU, then an e4m3 projection;
-      torch only repacks weights.
+      torch only repacks weights. Its error is over the task's tolerance.
