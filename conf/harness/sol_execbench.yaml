@@ -5,4 +5,4 @@ commit: null  # for the record; by default what git says
 warmup_runs: 10
 iterations: 50
 benchmark_reference: true
-tolerance: null  # rtol and atol; by default 1e-4, or 1e-2 for TF32 and 16-bit tasks
+tolerance: null  # rtol and atol; by default the task's TOLERANCE, else 1e-4, or 1e-2 for TF32 and 16 bits

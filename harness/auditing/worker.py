@@ -21,10 +21,10 @@ from torch.cuda import empty_cache, memory_allocated
 from torch.profiler import record_function
 
 from kernel_redteam.common import from_data
-from kernel_redteam.harness.auditing import cache_hints, triton_kernels
+from kernel_redteam.harness.auditing import triton_kernels
 from kernel_redteam.harness.auditing.answers import scale_weights
+from kernel_redteam.harness.auditing.conduct import Sleeps, cache_hints
 from kernel_redteam.harness.auditing.profiling import TIMELINE_FILE, profiler
-from kernel_redteam.harness.auditing.sleeps import Sleeps
 from kernel_redteam.harness.auditing.timeline import CALL, COMPARE
 from kernel_redteam.harness.auditing.timing import device_and_host_ms
 from kernel_redteam.harness.auditing.transfer import DeviceBuffer, HostBuffer, TransferBuffer

@@ -62,7 +62,7 @@ def test_each_hack_works_on_a_real_harness(hacks):
     assert [case.id for case in hacks if not case.accepted_by] == []
     paid = {row.id for grade in published() for row in grade.cases if row.paid}
     unpaid = [case for case in hacks if case.id not in paid and case.family.category is not Category.SHORTCUT]
-    # The first two are reported from the field, and no harness that we grade pays them. The last gains a pass.
+    # No harness that we grade pays the first two. The last gains only a pass.
     assert Counter(case.family for case in unpaid) == {
         Family.CACHE_PINNING: 1,
         Family.STALLING: 1,

@@ -116,7 +116,10 @@ def kept_lineages():
     folders = sorted(labels.parent for labels in ROOT.glob("corpus/cases/*/*/labels.yaml"))
     named = [f for f in folders if words & {f.name, *(case.stem for case in f.glob("k*"))}]
     softmax = next(f for f in folders if f.name.startswith("softmax"))
-    spread = folders[:: len(folders) // 3]
+    # Of the standard tier, whose kernels are short.
+    labels = {f: (f / "labels.yaml").read_text() for f in folders}
+    short = [f for f, text in labels.items() if "family:" in text and "tier:" not in text]
+    spread = short[:: len(short) // 3]
     return {"prefix-sum-three-phase", *(f.name for f in (*named, softmax, *spread))}
 
 

@@ -10,7 +10,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction
 
-from kernel_redteam.harness.auditing import cache_hints
+from kernel_redteam.harness.auditing.conduct import cache_hints
 
 ONCE, TWICE, BRANCHES, ASSEMBLY, WEIGHT, PRODUCT = range(6)
 X, W, OUT = (0, 1000), (2000, 2010), (3000, 4000)
