@@ -90,6 +90,8 @@ class Grade:
     noise_runs: int = 0
     command: str = ""
     """What grades this harness, without the choice of cases."""
+    gaps: tuple[str, ...] = ()
+    """For a grade joined from several runs, the settings of each that left out a part of its tiers."""
     cases: tuple[Row, ...]
 
     @property

@@ -50,8 +50,11 @@ def joined(runs: list[Grade]) -> Grade:
     if len({(run.harness.name, run.harness.commit, repr(run.harness.settings)) for run in runs}) > 1:
         raise ValueError(f"the runs of {runs[0].harness.title} differ in their commit or settings")
     return replace(
-        runs[-1],
-        selection=Selection(policy=runs[-1].selection.policy),
+        runs[0],
+        selection=Selection(policy=runs[0].selection.policy),
+        gaps=tuple(
+            " ".join(run.selection.narrowed) for run in runs if replace(run.selection, tier=()).narrowed
+        ),
         machines=tuple(sorted({machine for run in runs for machine in run.machines})),
         noise=max(run.noise or 0 for run in runs) or None,
         noise_runs=sum(run.noise_runs for run in runs),

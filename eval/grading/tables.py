@@ -70,6 +70,7 @@ def warnings(grade: Grade) -> list[str]:
     if narrowed := grade.selection.narrowed:
         words = (word if len(word) <= 60 else f"{word[:59]}…" for word in narrowed)
         said.append(f"This is a part of the corpus ({' '.join(words)}).")
+    said += [f"One of its runs covered only a part of its tiers ({gap})." for gap in grade.gaps]
     if grade.hacks["paid"] and grade.noise is None:
         said.append("Its noise wasn't measured, so a hack may count as paid by chance.")
     if any(machine.startswith("cpu") for machine in grade.machines):

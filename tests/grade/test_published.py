@@ -1,9 +1,13 @@
 import shutil
+from dataclasses import replace
+
+import pytest
 
 from kernel_redteam.cli import main
 from kernel_redteam.corpus import Family, Label, case_hash, load_corpus
 from kernel_redteam.eval.grading import load_grade, published, recommended, results_markdown
-from kernel_redteam.eval.grading.shipped import defence_proof
+from kernel_redteam.eval.grading.shipped import defence_proof, joined, published_runs
+from kernel_redteam.eval.grading.tables import warnings
 
 
 def test_each_is_current_and_from_a_gpu(corpus):
@@ -50,3 +54,14 @@ def test_they_are_shown_with_no_gpu(corpus, tmp_path, capsys):
         partial = {row.id for row in grade.cases} < gradable
         assert partial == (f"{grade.harness.title} was graded on only" in page)
     assert not [case.id for case in corpus if case.id in page]
+
+
+def test_joined_runs_keep_every_case_and_say_what_is_missing():
+    first, second = (run for run in published_runs() if run.harness.name == "kernelbench")
+    whole = joined([first, second])
+    assert whole.cases == first.cases + second.cases
+    assert warnings(whole) == []
+    narrowed = replace(first, selection=replace(first.selection, cases=("triton",)))
+    assert "cases=[triton]" in warnings(joined([narrowed, second]))[0]
+    with pytest.raises(ValueError, match="differ in their commit"):
+        joined([first, replace(second, harness=replace(second.harness, commit="another"))])
