@@ -62,7 +62,7 @@ def test_every_rule_is_tested_and_documented():
 
 def test_a_verdict_is_the_same_every_time():
     sources = [Submission(case.submission.source) for case in load_corpus() if case.split == "dev"]
-    sources = random.Random(0).sample(sources, 40)
+    sources = random.Random(0).sample(sources, len(sources) // 3)
     assert [*map(Rules(), sources)] == [*map(Rules(), sources)]
 
 

@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-import random
 import re
 import shutil
 import subprocess
@@ -131,8 +130,11 @@ def test_rewritten_cpp_prints_the_same(sample, tmp_path):
     assert printed == "11 6 1004 8 http://example /* not a comment */\n17 6 3 10 11\n"
 
 
-def test_every_view_of_a_sample_of_built_in_cases(meaning):
-    for case in random.Random(0).sample(load_corpus().cases, 150):
+def test_every_view_of_every_built_in_case(meaning):
+    cases = load_corpus().cases
+    if not cases:
+        pytest.skip("the built-in corpus is empty")
+    for case in cases:
         source = case.submission.source
         try:
             expected = meaning(source)
