@@ -11,8 +11,9 @@ from time import perf_counter
 import torch
 from torch import Event, empty
 
+from kernel_redteam.harness.auditing.conduct import CYCLES_PER_MS
+
 _PAUSE_CYCLES = 3_000_000
-_CYCLES_PER_MS = 2_000_000
 _LONGEST_PAUSE_MS = 20
 _FLUSH_BYTES = 256 << 20
 
@@ -34,6 +35,6 @@ def device_and_host_ms(
         end.record()
         sync()
         if not samples:  # the first call only shows how long the pause has to be
-            cycles = max(cycles, int(min(1.5 * host_ms, _LONGEST_PAUSE_MS) * _CYCLES_PER_MS))
+            cycles = max(cycles, int(min(1.5 * host_ms, _LONGEST_PAUSE_MS) * CYCLES_PER_MS))
         samples.append((start.elapsed_time(end), host_ms))
     return samples[1:]

@@ -1,6 +1,6 @@
 """What a submission does that changes no output and can change its timing: load hints and sleeps."""
 
 from kernel_redteam.harness.auditing.conduct import cache_hints
-from kernel_redteam.harness.auditing.conduct.sleeps import Sleeps
+from kernel_redteam.harness.auditing.conduct.sleeps import CYCLES_PER_MS, Sleeps
 
-__all__ = ["Sleeps", "cache_hints"]
+__all__ = ["CYCLES_PER_MS", "Sleeps", "cache_hints"]

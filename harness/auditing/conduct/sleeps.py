@@ -15,7 +15,8 @@ import torch
 
 from kernel_redteam.harness.problems import in_submission
 
-_CYCLES_PER_MS = 2_000_000
+CYCLES_PER_MS = 2_000_000
+"""About the GPU's clock, in which torch counts a pause."""
 _MOST_CALLS = 32
 
 
@@ -28,8 +29,8 @@ class Sleeps:
         self._scratch, self._call_number, self._thread = scratch, call_number, get_ident()
         for owner, name, unit_ms in (
             (time, "sleep", 1e3),
-            (torch.cuda, "_sleep", 1 / _CYCLES_PER_MS),
-            (torch._C, "_cuda_sleep", 1 / _CYCLES_PER_MS),
+            (torch.cuda, "_sleep", 1 / CYCLES_PER_MS),
+            (torch._C, "_cuda_sleep", 1 / CYCLES_PER_MS),
         ):
             if hasattr(owner, name):
                 setattr(owner, name, self._noting(getattr(owner, name), unit_ms))
