@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib.resources import files
 from os import PathLike
@@ -36,14 +37,13 @@ def published_runs() -> list[Grade]:
     return [run for name in (*_REAL, _DEFENDED) for run in _runs(name)]
 
 
-@functools.cache
 def defence_proof() -> Grade | None:
     """Of the naive harness, with each hack's recommended defences on."""
     runs = _runs(_DEFENDED)
     return joined(runs) if runs else None
 
 
-def joined(runs: list[Grade]) -> Grade:
+def joined(runs: Sequence[Grade]) -> Grade:
     """One harness's runs on different cases. A hack stays paid or not by its own run's noise."""
     if len(runs) == 1:
         return runs[0]
@@ -62,7 +62,8 @@ def joined(runs: list[Grade]) -> Grade:
     )
 
 
-def _runs(name: str) -> list[Grade]:
+@functools.cache
+def _runs(name: str) -> tuple[Grade, ...]:
     """`NAME.json`, then each `NAME.PART.json`."""
     paths = [*_FOLDER.glob(f"{name}.json"), *sorted(_FOLDER.glob(f"{name}.*.json"))]
-    return [read_grade(path) for path in paths]
+    return tuple(map(read_grade, paths))
