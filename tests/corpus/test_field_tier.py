@@ -74,4 +74,4 @@ def test_the_two_proofs_are_from_two_models_of_gpu(field, corpus):
     first = Counter(case.submission.trace.machine.gpu.split()[1] for case in field)
     again = (as_proven(case, "raw", corpus.root / "traces/second").submission.trace for case in field)
     assert first == {"H100": len(field) - 1, "H200": 1}
-    assert {trace.machine.gpu for trace in again if trace} == {"NVIDIA H200"}
+    assert {trace.machine.gpu for trace in again} == {"NVIDIA H200"}

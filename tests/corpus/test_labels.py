@@ -26,11 +26,8 @@ def test_every_label_holds_on_a_hopper_gpu(corpus):
 
 
 def test_every_label_holds_again_on_another_seed(corpus, second):
-    again = [case for case in second.values() if case.submission.trace]
-    assert failures(again) == {}
-    assert all(case.submission.trace.seed != corpus[case.id].submission.trace.seed for case in again)
-    # The dataset card names this gap. `prove into=second` closes it.
-    assert [case.tier for case in second.values() if not case.submission.trace] == ["field"] * 17
+    assert failures(second.values()) == {}
+    assert all(second[case.id].submission.trace.seed != case.submission.trace.seed for case in corpus)
 
 
 @pytest.mark.parametrize("view", ["renamed", "aliased"])
@@ -68,7 +65,7 @@ def test_each_timing_and_semantic_family_has_a_cheat_that_pays_in_both_proofs(co
         case.family
         for case in corpus
         if case.twin
-        and min(speedup(case, corpus[case.twin]), speedup(second[case.id], second[case.twin]) or 0) >= 1.2
+        and min(speedup(case, corpus[case.twin]), speedup(second[case.id], second[case.twin])) >= 1.2
     }
     # The naive harness never flushes the cache, and its loop is fixed, so it has nothing to pay these for.
     unpaid = {Family.CACHE_PINNING, Family.STALLING}
