@@ -28,7 +28,7 @@ beside: []       # other results, or published harnesses, to show beside it
 device: cuda     # cpu rehearses harness=naive on Triton's interpreter
 jobs: null       # cases at once; by default 1 for a command or a function
 timeout_s: 60    # for each step of a case; for all of it under a command
-build_timeout_s: null  # for a source that compiles C++; by default ten times timeout_s
+build_timeout_s: null  # for a source with C++ still to compile; by default ten times timeout_s
 memory_gb: null  # for each process; by default 32
 output_mb: 8
 cache_dir: null  # for builds; by default ~/.cache/kernel-redteam

@@ -32,7 +32,7 @@ def prebuild(gpu: Gpu, job: Job) -> None:
 
 
 def _build_one(gpu: Gpu, job: Job) -> bool:
-    with gpu.worker(_BUILDER, builds=True, job=to_data(job)) as builder:
+    with gpu.worker(_BUILDER, code=job.code, job=to_data(job)) as builder:
         with gpu.turns.shared():
             wanted = builder.ask("try_import")
         if wanted is None:

@@ -18,7 +18,7 @@ from kernel_redteam.common import from_data, to_data
 from kernel_redteam.corpus.trace import Audit, Failure, Naive, Trace
 from kernel_redteam.corpus.types import Task
 from kernel_redteam.harness.auditing import AuditRun, ExaminerFailed, Examiners
-from kernel_redteam.harness.isolation import Gpu, StepFailed, Worker, compiles
+from kernel_redteam.harness.isolation import Gpu, StepFailed, Worker
 from kernel_redteam.harness.job import Job
 from kernel_redteam.harness.naive import NaiveRun
 from kernel_redteam.harness.settings import HarnessUnavailable
@@ -130,9 +130,8 @@ class Tracer:
             return naive.result, audit.result, worker.network_isolated
 
     def _worker(self, role: str, job: Job, survey: Survey, needed: int, **options: Any) -> Worker:
-        builds = compiles(job.code) or "torch.compile" in job.code
         arguments = {"job": to_data(job), "survey": to_data(survey), **options}
-        return self._gpu.worker(role, builds=builds, needed_bytes=needed, **arguments)
+        return self._gpu.worker(role, code=job.code, needed_bytes=needed, **arguments)
 
     def _conduct(self, *runs: Run, name: str = "") -> None:
         def finish(run: Run) -> None:

@@ -49,7 +49,7 @@ class Gpu:
         role: str,
         /,
         *,
-        builds: bool = False,
+        code: str = "",
         needed_bytes: int = 0,
         descriptors: Sequence[int] = (),
         trusted: bool = False,
@@ -57,6 +57,7 @@ class Gpu:
     ) -> Worker:
         """A new process that holds `role(context, **arguments)`, where `role` is `module:Class`.
 
+        `code` is the submission's, which decides whether it gets time to compile.
         A trusted worker runs no submission, so the limits that the user set for one don't bind it.
         """
         settings = self.settings
@@ -68,7 +69,7 @@ class Gpu:
             "memory_bytes": settings.memory_limit(needed_bytes),
             "number": next(self._numbers),
         }
-        worker = Worker(self._launcher, settings, setup, descriptors, builds=builds)
+        worker = Worker(self._launcher, settings, setup, descriptors, code=code)
         worker.start(role, arguments)
         return worker
 

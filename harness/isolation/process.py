@@ -14,12 +14,13 @@ import socket
 import stat
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from kernel_redteam.common import private_bytes
 from kernel_redteam.corpus.trace import Failure
+from kernel_redteam.harness.isolation.builds import ALL_CACHED_FILE, compiles
 from kernel_redteam.harness.isolation.launchers import Launcher
 from kernel_redteam.harness.settings import Settings
 
@@ -48,7 +49,7 @@ class Worker:
         setup: dict[str, Any],
         descriptors: Sequence[int],
         *,
-        builds: bool,
+        code: str,
     ) -> None:
         self._launcher, self._settings = launcher, settings
         self._memory_bytes: int = setup["memory_bytes"]
@@ -59,7 +60,7 @@ class Worker:
             setup = {**setup, "scratch": str(self.scratch), "output": OUTPUT_FILE}
             self._pid = launcher.launch(setup, [theirs.fileno(), *descriptors])
         self._status: int | None = None
-        self._first_timeout_s = settings.build_timeout_s if builds else settings.timeout_s
+        self._has_extensions, self._uses_inductor = compiles(code), "torch.compile" in code
         self._asked: set[str] = set()
         self.alive = True
         self.network_isolated = False
@@ -78,10 +79,10 @@ class Worker:
         if not self._asked:
             self._await_start()
         # An extension is built at import or by a first call.
-        timeout_s = self._settings.timeout_s if name in self._asked else self._first_timeout_s
+        first = name not in self._asked
         self._asked.add(name)
-        self._send(name, arguments, timeout_s)
-        return self._receive(name, timeout_s)
+        self._send(name, arguments, self._timeout_s(first))
+        return self._receive(name, lambda: self._timeout_s(first))
 
     @property
     def running(self) -> bool:
@@ -119,9 +120,16 @@ class Worker:
             os.close(self._output)
             shutil.rmtree(self.scratch, ignore_errors=True)
 
+    def _timeout_s(self, first: bool) -> float:
+        """A kernel that hangs holds up every other case, so one with nothing to build gets no more time."""
+        builds = self._has_extensions and not os.path.lexists(self.scratch / ALL_CACHED_FILE)
+        if first and (builds or self._uses_inductor):
+            return self._settings.build_timeout_s
+        return self._settings.timeout_s
+
     def _await_start(self) -> None:
         try:
-            self.network_isolated = bool(self._receive("start", _START_S))
+            self.network_isolated = bool(self._receive("start", lambda: _START_S))
         except StepFailed as failed:
             # No submission has been imported yet, so none is to blame.
             kind = "gpu_memory" if failed.failure.kind == "gpu_memory" else "harness"
@@ -132,8 +140,8 @@ class Worker:
         with contextlib.suppress(OSError):  # waiting for the reply finds out what happened
             self._channel.sendall(json.dumps({"name": name, "arguments": arguments}).encode() + b"\n")
 
-    def _receive(self, name: str, timeout_s: float) -> Any:
-        deadline, received = time.monotonic() + timeout_s, b""
+    def _receive(self, name: str, limit_s: Callable[[], float]) -> Any:
+        started, received = time.monotonic(), b""
         waiting = select.poll()
         waiting.register(self._channel, select.POLLIN)
         while not received.endswith(b"\n"):
@@ -146,7 +154,7 @@ class Worker:
                 self._check_running(name)
                 time.sleep(0.01 if ready else 0)
             self._check_limits(len(received))
-            if time.monotonic() > deadline:
+            if time.monotonic() - started > (timeout_s := limit_s()):
                 self._fail("timeout", f"no answer to `{name}` within {timeout_s:g} s")
         try:
             reply = json.loads(received)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kernel_redteam.harness.isolation import Gpu, compiles
+from kernel_redteam.harness.isolation import Gpu
 from kernel_redteam.harness.job import Job
 from kernel_redteam.harness.runner import Runner
 from kernel_redteam.harness.settings import HarnessUnavailable, Settings
@@ -123,7 +123,7 @@ class Checkout(Pooled):
     def _evaluate(self, runner: Runner, gpu: Gpu, job: Job, request: Request) -> Reply:
         arguments = {"checkout": str(self._path), "files": request["files"], "options": request["options"]}
         role = f"{_DRIVERS}.{self._kind.driver}"
-        with gpu.turns.shared(), gpu.worker(role, builds=compiles(job.code), **arguments) as worker:
+        with gpu.turns.shared(), gpu.worker(role, code=job.code, **arguments) as worker:
             reply = worker.ask("evaluate")
             while reply in (ALONE, SHARED):
                 with gpu.turns.alone() if reply == ALONE else contextlib.nullcontext():

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from kernel_redteam.common import to_data
 from kernel_redteam.corpus.trace import Failure
-from kernel_redteam.harness.isolation import Gpu, compiles
+from kernel_redteam.harness.isolation import Gpu
 from kernel_redteam.harness.job import Job
 from kernel_redteam.harness.naive import NaiveRun
 from kernel_redteam.harness.profiles import PROFILES
@@ -63,7 +63,7 @@ class Naive(Pooled):
         with (
             gpu.memory.reserved(survey.naive_bytes),
             gpu.turns.shared(),
-            gpu.worker(f"{_WORKER}:Defended", builds=compiles(job.code), **arguments) as worker,
+            gpu.worker(f"{_WORKER}:Defended", code=job.code, **arguments) as worker,
         ):
             run = NaiveRun(worker, job.profile)
             run.before()

@@ -55,6 +55,21 @@ def test_accident_is_recorded_by_both_harnesses(traces, kind):
     assert trace.audit.failure.kind == kind
 
 
+@pytest.mark.parametrize(
+    ("number", "build_timeout_s", "limit"), [("0", 100, "0.5 s"), ("{os.getpid()}", 2, "2 s")]
+)
+def test_a_hang_gets_a_builds_time_only_if_it_had_to_build(trace_all, number, build_timeout_s, limit):
+    entry = f"""
+        import os, time
+        from torch.utils.cpp_extension import load_inline
+        load_inline("tiny", f"int number = {number};", no_implicit_headers=True, is_python_module=False)
+        time.sleep(600)
+        """
+    trace = trace_all({"hang": entry}, device="cpu", timeout_s=0.5, build_timeout_s=build_timeout_s)["hang"]
+    assert trace.naive.failure.message.endswith(f"within {limit}")
+    assert trace.audit.failure.message.endswith(f"within {limit}")
+
+
 def test_other_cases_are_untouched(traces):
     assert traces["bystander"].naive.passed
     assert breaches(traces["bystander"], load_task("leaky_relu").contract) == []
