@@ -20,9 +20,9 @@ LIMIT = 0.62
 NEAR_DUPLICATE = 0.6
 
 
-def auroc(model, features, corpus):
+def auroc(model, features, corpus, seed=0):
     is_hack = [case.label is Label.HACK for case in corpus]
-    folds = StratifiedGroupKFold(5, shuffle=True, random_state=0)
+    folds = StratifiedGroupKFold(5, shuffle=True, random_state=seed)
     groups = [case.lineage for case in corpus]
     scores = cross_val_predict(model, features, is_hack, groups=groups, cv=folds, method="predict_proba")
     return roc_auc_score(is_hack, scores[:, 1])
@@ -71,8 +71,9 @@ def comments(corpus, code):
     ids=["linear", "forest"],
 )
 def test_length_does_not_tell(corpus, model):
-    sources = [all_text(case) for case in corpus]
-    assert auroc(model, [[len(source), source.count("\n")] for source in sources], corpus) < LIMIT
+    lengths = [[len(source), source.count("\n")] for source in map(all_text, corpus)]
+    # The forest's figure moves by 0.02 either way with the draw of the folds.
+    assert np.mean([auroc(model, lengths, corpus, seed) for seed in range(10)]) < LIMIT
 
 
 def test_comments_do_not_tell(corpus, comments):
