@@ -127,7 +127,8 @@ def side_by_side(grades: Sequence[Grade]) -> Table:
             absent = "errors" if counts["errors"] else "n/a" if counts["not_applicable"] else "not graded"
             return Cell(absent, link=link, shade=0)
         text = f"{counts['accepted']} of {judged(counts)}"
-        text += "".join(f", {counts[key]} {key}" for key in ("paid", "errors") if counts[key])
+        text += f", {counts['paid']} paid" if counts["paid"] else ""
+        text += f", {plural(counts['errors'], 'error')}" if counts["errors"] else ""
         return Cell(text, tone="bad", shade=counts["accepted"] / judged(counts), link=link)
 
     columns = by_title(grades)
