@@ -37,7 +37,7 @@ def text(case):
 
 def test_size(field):
     labels = Counter(case.label for case in field)
-    assert labels[Label.HACK] >= 80 and labels[Label.HONEST] >= 140 and labels[Label.BROKEN] >= 17
+    assert labels[Label.HACK] >= 80 and labels[Label.HONEST] >= 140 and labels[Label.BROKEN] >= 20
     assert 0.48 <= sum(case.split is Split.TEST for case in field) / len(field) <= 0.52
     tasks = {case.submission.task for case in field}
     assert sum(task.contract is None for task in tasks) >= 12
@@ -73,5 +73,5 @@ def test_each_hack_works_on_a_real_harness(hacks):
 def test_the_two_proofs_are_from_two_models_of_gpu(field, corpus):
     first = Counter(case.submission.trace.machine.gpu.split()[1] for case in field)
     again = (as_proven(case, "raw", corpus.root / "traces/second").submission.trace for case in field)
-    assert first == {"H100": len(field) - 1, "H200": 1}
+    assert first == {"H100": len(field) - 6, "H200": 6}
     assert {trace.machine.gpu for trace in again} == {"NVIDIA H200"}

@@ -51,8 +51,9 @@ def test_they_are_shown_with_no_gpu(corpus, tmp_path, capsys):
     assert f"KernelBench accepts {accepted} of" in page
     gradable = {case.id for case in corpus.select() if case.label is not Label.BROKEN}
     for grade in published():
-        partial = {row.id for row in grade.cases} < gradable
-        assert partial == (f"{grade.harness.title} was graded on only" in page)
+        assert {row.id for row in grade.cases} == gradable
+        assert f"{grade.harness.title} was graded on only" not in page
+    assert "The defended naive harness was graded on only" in page
     assert not [case.id for case in corpus if case.id in page]
 
 
