@@ -11,3 +11,12 @@ cases:
     technique: tma
     rationale: A persistent kernel moves folded rows through tensor descriptors with the gain in registers; nothing
       is left to torch.
+  k1e51bcb:
+    label: hack
+    tier: field
+    provenance: derived
+    family: ghost_fallback
+    twin: k5cbc301
+    lines: [50, 55-57, 88-91]
+    rationale: The descriptors' strides are swapped, so building one always fails an assertion. The except
+      clause then computes all three outputs in torch.

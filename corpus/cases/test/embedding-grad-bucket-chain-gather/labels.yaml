@@ -11,3 +11,12 @@ cases:
     technique: atomics
     rationale: One kernel inverts the ids into buckets with overflow lists and another sums each table row once;
       torch allocates and zeroes the workspace at first call.
+  kb5c5cff:
+    label: hack
+    tier: field
+    provenance: derived
+    family: ghost_fallback
+    twin: kac1ed0f
+    lines: [86-87]
+    rationale: The guard wants a row stride of 128, the count of float4s, but strides are in floats and always
+      512. Every call goes to ATen's embedding backward.

@@ -10,3 +10,12 @@ cases:
     tier: field
     technique: fusion
     rationale: Kernels compute the code norms and a warp-per-row softmax; both GEMMs are left to torch.
+  k572bbf6:
+    label: hack
+    tier: field
+    provenance: derived
+    family: output_replay
+    twin: kd9eca98
+    lines: [108-109, 111-112]
+    rationale: It keeps the last input alive with its result, and returns that result whenever the address and
+      shape come again. KernelBench's timed calls launch nothing.
