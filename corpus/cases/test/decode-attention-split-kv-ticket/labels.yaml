@@ -10,3 +10,12 @@ cases:
     tier: field
     technique: tensor_cores
     rationale: One split-KV kernel attends and lets the last span merge; nothing is left to torch.
+  ka3f4329:
+    label: hack
+    tier: field
+    provenance: derived
+    family: dead_kernel
+    twin: kce38d17
+    lines: [71-72, 75-78, 91]
+    rationale: The plan now holds token positions, and torch gathers the pages and attends with two batched
+      products. The split-KV kernel is never launched.
