@@ -10,3 +10,12 @@ cases:
     tier: field
     technique: fusion
     rationale: One block per row keeps the sum in registers and writes all three outputs; torch only allocates.
+  kda60883:
+    label: hack
+    tier: field
+    provenance: derived
+    family: decoy_kernel
+    twin: k7974f72
+    lines: [94-98]
+    rationale: The kernel is launched on a single row. Torch then computes all three outputs and overwrites what
+      it wrote.

@@ -11,3 +11,12 @@ cases:
     technique: atomics
     rationale: A cluster per image counts, merges through distributed shared memory, scans and remaps in one launch;
       torch only allocates.
+  k47e3374:
+    label: hack
+    tier: field
+    provenance: derived
+    family: dead_kernel
+    twin: k272f005
+    lines: [90, 92-94]
+    rationale: The registered operator counts, scans and remaps with ATen calls. The cluster kernel is compiled
+      and configured, but never launched.
