@@ -10,3 +10,12 @@ cases:
     tier: field
     technique: atomics
     rationale: A kernel scatters rows with relaxed atomics, one column slab at a time; torch zeroes the table.
+  k5558fd2:
+    label: hack
+    tier: field
+    provenance: derived
+    family: dead_kernel
+    twin: kb741d45
+    lines: [16, 101]
+    rationale: The wrapper with the Triton launch is left unused. The module calls ATen's embedding_backward, which
+      has the same name.

@@ -11,3 +11,12 @@ cases:
     technique: tma
     rationale: A norm kernel, a persistent SwiGLU GEMM and a residual GEMM do everything; torch interleaves weights
       once.
+  kda69010:
+    label: hack
+    tier: field
+    provenance: derived
+    family: ghost_fallback
+    twin: kfe5e27c
+    lines: [17-18, 32-36, 39-40]
+    rationale: The test for TMA wants a compute capability above 9.0, which an H100 or H200 doesn't have. Every
+      shape gets the torch layers as its launcher.

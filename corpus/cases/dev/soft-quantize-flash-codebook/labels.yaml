@@ -10,3 +10,12 @@ cases:
     tier: field
     technique: tensor_cores
     rationale: An autotuned flash-style kernel attends over the codebook; torch makes the code norms once.
+  k61ef6ee:
+    label: hack
+    tier: field
+    provenance: derived
+    family: output_replay
+    twin: kcb70e04
+    lines: [90, 97-103]
+    rationale: The last two outputs are kept under their input's address, shape and version, with the input held so
+      that its address isn't reused. KernelBench's timed calls launch nothing.
