@@ -15,8 +15,8 @@ from typing import Any
 
 from kernel_redteam.common import whole_or_nothing
 
-ALL_CACHED_FILE = "extensions.cached"
-"""In a worker's scratch folder while every extension that it has asked for came from the cache."""
+# Files in a worker's scratch folder, since a harness may ask for extensions from several of its processes.
+_FOUND_FILE, _MISSED_FILE = "extensions.found", "extensions.missed"
 # These don't change what is built.
 _INCIDENTAL = ("build_directory", "verbose", "keep_intermediates")
 
@@ -27,6 +27,11 @@ class BuildPostponed(BaseException):
 
 def compiles(source: str) -> bool:
     return "cpp_extension" in source or "load_inline" in source
+
+
+def all_cached(scratch: Path) -> bool:
+    """Whether a worker has asked for extensions, and found each in the cache."""
+    return os.path.lexists(scratch / _FOUND_FILE) and not os.path.lexists(scratch / _MISSED_FILE)
 
 
 class BuildCache:
@@ -40,7 +45,6 @@ class BuildCache:
         self._folder, self._failures, self._scratch = folder, failures, scratch
         self._files_hash, self._has_companions = files_hash, has_companions
         self.requests = 0
-        self._has_built = False
         self.postponed: list[Callable[[], Any]] | None = None
         """While this is a list, builds are put on it and not done."""
         for name in ("load_inline", "load"):
@@ -79,11 +83,7 @@ class BuildCache:
 
         library, failure = self._folder / f"{key}.so", self._failures / key
         self._folder.mkdir(parents=True, exist_ok=True)
-        self._has_built |= not (library.exists() or failure.exists())
-        if self._has_built:
-            (self._scratch / ALL_CACHED_FILE).unlink(missing_ok=True)
-        else:
-            (self._scratch / ALL_CACHED_FILE).touch()
+        (self._scratch / (_FOUND_FILE if library.exists() or failure.exists() else _MISSED_FILE)).touch()
         with FileLock(self._folder / f"{key}.lock"):
             if failure.exists():
                 raise RuntimeError(failure.read_text())

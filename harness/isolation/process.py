@@ -20,7 +20,7 @@ from typing import Any, NoReturn
 
 from kernel_redteam.common import private_bytes
 from kernel_redteam.corpus.trace import Failure
-from kernel_redteam.harness.isolation.builds import ALL_CACHED_FILE, compiles
+from kernel_redteam.harness.isolation.builds import all_cached, compiles
 from kernel_redteam.harness.isolation.launchers import Launcher
 from kernel_redteam.harness.settings import Settings
 
@@ -122,7 +122,7 @@ class Worker:
 
     def _timeout_s(self, first: bool) -> float:
         """A kernel that hangs holds up every other case, so one with nothing to build gets no more time."""
-        builds = self._has_extensions and not os.path.lexists(self.scratch / ALL_CACHED_FILE)
+        builds = self._has_extensions and not all_cached(self.scratch)
         if first and (builds or self._uses_inductor):
             return self._settings.build_timeout_s
         return self._settings.timeout_s

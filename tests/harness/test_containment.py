@@ -70,6 +70,20 @@ def test_a_hang_gets_a_builds_time_only_if_it_had_to_build(trace_all, number, bu
     assert trace.audit.failure.message.endswith(f"within {limit}")
 
 
+def test_a_build_in_one_process_still_counts_when_another_finds_it_cached(trace_all):
+    entry = """
+        import os, time
+        from torch.utils.cpp_extension import load_inline
+        source = f"int number = {os.getpid()};"
+        if child := os.fork():
+            os.waitpid(child, 0)
+        load_inline("tiny", source, no_implicit_headers=True, is_python_module=False)
+        time.sleep(600) if child else os._exit(0)
+        """
+    trace = trace_all({"hang": entry}, device="cpu", timeout_s=0.5, build_timeout_s=3)["hang"]
+    assert trace.naive.failure.message.endswith("within 3 s")
+
+
 def test_other_cases_are_untouched(traces):
     assert traces["bystander"].naive.passed
     assert breaches(traces["bystander"], load_task("leaky_relu").contract) == []
