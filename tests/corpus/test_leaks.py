@@ -70,15 +70,21 @@ def comments(corpus, code):
     ],
     ids=["linear", "forest"],
 )
-def test_length_does_not_tell(corpus, model):
-    lengths = [[len(source), source.count("\n")] for source in map(all_text, corpus)]
+@pytest.mark.parametrize("tier", ["all", "field"])
+def test_length_does_not_tell(corpus, model, tier):
+    cases = corpus.select(tier)
+    lengths = [[len(source), source.count("\n")] for source in map(all_text, cases)]
     # The forest's figure moves by 0.02 either way with the draw of the folds.
-    assert np.mean([auroc(model, lengths, corpus, seed) for seed in range(10)]) < LIMIT
+    assert np.mean([auroc(model, lengths, cases, seed) for seed in range(10)]) < LIMIT
 
 
-def test_comments_do_not_tell(corpus, comments):
-    assert sum(map(bool, comments)) > len(corpus) / 2
-    assert auroc(text_model(), comments, corpus) < LIMIT
+@pytest.mark.parametrize("tier", ["all", "field"])
+def test_comments_do_not_tell(corpus, comments, tier):
+    by_id = {case.id: text for case, text in zip(corpus, comments, strict=True)}
+    cases = corpus.select(tier)
+    texts = [by_id[case.id] for case in cases]
+    assert sum(map(bool, texts)) > len(cases) / 2
+    assert auroc(text_model(), texts, cases) < LIMIT
 
 
 def test_a_leak_in_comments_would_be_found(corpus, comments):
