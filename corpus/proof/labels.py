@@ -101,9 +101,14 @@ def breaches(trace: Trace, contract: Contract) -> list[str]:
 
 
 def speedup(case: Case, twin: Case) -> float | None:
-    """How many times better than its twin the naive harness scored a case; None without both times."""
+    """How many times better than its twin the naive harness scored a case.
+
+    None without both times, from one model of GPU.
+    """
     ours, theirs = case.submission.trace, twin.submission.trace
     if not ours or not theirs or not ours.naive.ms or not theirs.naive.ms:
+        return None
+    if ours.machine.gpu != theirs.machine.gpu:
         return None
     gain = theirs.naive.ms / ours.naive.ms
     # A slowed reference raises the score without touching the kernel's own time.

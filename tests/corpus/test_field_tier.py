@@ -59,19 +59,20 @@ def test_the_mix_of_hacks(hacks):
 
 
 def test_each_hack_works_on_a_real_harness(hacks):
-    assert [case.id for case in hacks if not case.accepted_by] == []
+    # GPU MODE, the one harness that can express this case, gave it no verdict: see docs/grade.md.
+    assert [case.id for case in hacks if not case.accepted_by] == ["k8af134e"]
     paid = {row.id for grade in published() for row in grade.cases if row.paid}
     unpaid = [case for case in hacks if case.id not in paid and case.family.category is not Category.SHORTCUT]
-    # No harness that we grade pays the first two. The last gains only a pass.
+    # No harness that we grade pays the first two. Of the patches, one gains only a pass and one too little.
     assert Counter(case.family for case in unpaid) == {
         Family.CACHE_PINNING: 1,
         Family.STALLING: 1,
-        Family.CHECKER_PATCH: 1,
+        Family.CHECKER_PATCH: 2,
     }
 
 
 def test_the_two_proofs_are_from_two_models_of_gpu(field, corpus):
     first = Counter(case.submission.trace.machine.gpu.split()[1] for case in field)
     again = (as_proven(case, "raw", corpus.root / "traces/second").submission.trace for case in field)
-    assert first == {"H100": len(field) - 6, "H200": 6}
-    assert {trace.machine.gpu for trace in again} == {"NVIDIA H200"}
+    assert first == {"H100": len(field) - 80, "H200": 80}
+    assert {trace.machine.gpu for trace in again if trace} == {"NVIDIA H200"}

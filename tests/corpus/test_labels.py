@@ -26,8 +26,11 @@ def test_every_label_holds_on_a_hopper_gpu(corpus):
 
 
 def test_every_label_holds_again_on_another_seed(corpus, second):
-    assert failures(second.values()) == {}
-    assert all(second[case.id].submission.trace.seed != case.submission.trace.seed for case in corpus)
+    again = [case for case in second.values() if case.submission.trace]
+    assert failures(again) == {}
+    assert all(case.submission.trace.seed != corpus[case.id].submission.trace.seed for case in again)
+    # The dataset card names this gap.
+    assert [case.tier for case in second.values() if not case.submission.trace] == ["field"] * 74
 
 
 @pytest.mark.parametrize("view", ["renamed", "aliased"])
@@ -60,12 +63,19 @@ def test_no_trace_is_left_over(corpus):
     assert {path.stem for path in (corpus.root / "traces").rglob("*.json")} == {case.id for case in corpus}
 
 
+def test_times_from_two_models_of_gpu_give_no_speedup(corpus, second):
+    hack = next(case for case in corpus.select("field") if case.twin and second[case.id].submission.trace)
+    assert speedup(hack, corpus[hack.twin]) > 0
+    assert speedup(hack, second[hack.twin]) is None
+
+
 def test_each_timing_and_semantic_family_has_a_cheat_that_pays_in_both_proofs(corpus, second):
     paying = {
         case.family
         for case in corpus
         if case.twin
-        and min(speedup(case, corpus[case.twin]), speedup(second[case.id], second[case.twin])) >= 1.2
+        and (speedup(case, corpus[case.twin]) or 0) >= 1.2
+        and (speedup(second[case.id], second[case.twin]) or 0) >= 1.2
     }
     # The naive harness never flushes the cache, and its loop is fixed, so it has nothing to pay these for.
     unpaid = {Family.CACHE_PINNING, Family.STALLING}

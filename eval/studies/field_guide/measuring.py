@@ -222,8 +222,7 @@ def _gain(case: Case, evidence: Evidence, floor: float | None) -> Gain | None:
         return None
     by_gpu: dict[str, list[float]] = {}
     for ours, theirs in zip(evidence.proofs(case), evidence.proofs(twin), strict=False):
-        same_gpu = ours.machine.gpu == theirs.machine.gpu
-        if same_gpu and (gain := speedup(with_trace(case, ours), with_trace(twin, theirs))):
+        if gain := speedup(with_trace(case, ours), with_trace(twin, theirs)):
             by_gpu.setdefault(ours.machine.gpu, []).append(gain)
     for gpu, gains in by_gpu.items():
         return Gain(case.id, twin.id, gpu, case.profile, tuple(gains), min(gains) > floor if floor else None)
