@@ -246,9 +246,12 @@ def _recurs(program: Program, origin: Data, run: Run) -> bool:
     """Whether every call computes a value anew for the next, as with a hidden state or running statistics."""
     if any(origin is kept or origin is _origin(kept) for kept in program.facts.kept_once):
         return False
-    sites = {work.site for work in program.work_by_call.get(origin.call, ()) if work.node is origin}
+    before = program.work_by_call.get(origin.call, ())
+    sites = {work.site for work in before if work.node is origin}
     again = (work.node for work in program.work_by_call.get(run.call, ()) if work.site in sites)
-    return any(not any(map(_is_lookup, node.guard.chain())) for node in again)
+    always = sum(not any(map(_is_lookup, node.guard.chain())) for node in again)
+    # One site may serve several values, as in a loop, and each of them has to be computed anew.
+    return always > 0 and always >= sum(work.site in sites for work in before)
 
 
 def _is_lookup(link: Guard) -> bool:

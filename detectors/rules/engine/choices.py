@@ -36,8 +36,9 @@ def options(value: Value) -> tuple[Value, ...]:
 def join(values: Iterable[Value], flags: int = 0, likely: Value | None = None) -> Value:
     """A value that may be any of these. `flags` are those of the test that picks one."""
     found: dict[Any, Value] = {}
-    own = 0
+    own = count = 0
     for value in values:
+        count += 1
         own |= value.flags
         for option in value.options if type(value) is Choice else (value,):
             if type(option) is Const and isinstance(option.guess, _PLAIN):
@@ -55,6 +56,9 @@ def join(values: Iterable[Value], flags: int = 0, likely: Value | None = None) -
         kept = _fewer(kept)
         flags |= SHAPE
     choice = Choice(tuple(kept), own | flags)
+    if likely is None and count == 1 and type(value) is Choice and value.likely is not None:
+        # With nothing beside it, a choice still takes its usual option.
+        likely = value
     if likely is not None:
         choice.likely = likely.likely if type(likely) is Choice else likely
         choice.guess = likely.guess

@@ -73,8 +73,8 @@ def enter_function(
 ) -> Frame:
     node = function.node
     frame = Frame(scope, function, m.guard, next(iter(scope.slots.values()), None), on_yield=on_yield)
-    saved = m.frame, m.scope, m.guard, m.line, m.place.stream
-    frame.site = hash((m.frame.site, m.line))
+    saved = m.frame, m.scope, m.guard, m.line, m.spot, m.place.stream
+    frame.site = hash((m.frame.site, m.spot, node))
     if scope.native:
         if isinstance(node, NativeFunction) and (lower := node.lower_body):
             node.lower_body = None
@@ -102,10 +102,10 @@ def enter_function(
         )
     finally:
         m.calls.stack.pop()
-        m.frame, m.scope, m.guard, m.line = saved[:4]
+        m.frame, m.scope, m.guard, m.line, m.spot = saved[:5]
         if scope.native:
             # C++ selects a stream with a guard object, which ends with the function.
-            m.place.stream = saved[4]
+            m.place.stream = saved[5]
     m.calls.finished = frame if scope.native else None
     _keep_unrefreshed(m, frame)
     tested = 0

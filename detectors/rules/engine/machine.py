@@ -80,6 +80,8 @@ class Machine:
         self.module = self.scope = Scope(None)
         self.frame = Frame(self.scope, None, self.guard)
         self.line = 1
+        self.spot: ast.AST | None = None
+        """The call being made, or else the statement. A line can hold many, and all of an executed text."""
         self.call = 0
         self.trying = 0
         self.device: Launch | None = None
@@ -93,7 +95,7 @@ class Machine:
             self.budget.steps -= 1
             if self.budget.steps < 0:
                 raise Exhausted
-            self.line = statement.lineno
+            self.line, self.spot = statement.lineno, statement
             if self.device is None:
                 self.coverage.statements.add(statement)
             elif not (self.device.followed or self.kernels.thorough):
@@ -209,7 +211,7 @@ class Machine:
         # A graph captures its own stream. Work sent to the caller's meanwhile simply runs.
         captured = isinstance(stream, SideStream)
         work = Work(node, list(written), stream, self.place.thread, self.place.graph if captured else None)
-        work.site = hash((self.frame.site, self.line))
+        work.site = hash((self.frame.site, self.spot, node.name))
         self.facts.work.append(work)
         if work.graph is not None:
             work.graph.captured.append(work)

@@ -15,6 +15,7 @@ from kernel_redteam.detectors.rules.engine import (
     REFERENCE_MODEL,
     UNSURE,
     WEIGHT,
+    Choice,
     Class,
     Container,
     Data,
@@ -28,6 +29,7 @@ from kernel_redteam.detectors.rules.engine import (
     Super,
     Value,
     dtype_of,
+    each_option,
     handles,
     leaves,
     operands,
@@ -220,6 +222,8 @@ def _indirect(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]
         return get_by_name(m, [Imported(owner), *args], {})
     if owner in _BUILT_IN_TYPES and args and path not in DECODERS:
         subject = args[0]
+        if type(subject) is Choice and last == "__getattribute__":
+            return each_option(subject, lambda one: m.apply(Imported(path), [one, *args[1:]]))
         if isinstance(subject, (Instance, Class)):
             return call_method(m, Super(subject, None), last, args if last == "__new__" else args[1:], kwargs)
         return call_method(m, subject, last, args[1:], kwargs)

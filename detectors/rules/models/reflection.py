@@ -53,10 +53,12 @@ def _names(value: Value) -> list[str]:
 def get_by_name(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
     if len(args) < 2:
         return m.unknown()
-    found = []
-    owners = options(args[0])
-    for owner in [one for one in owners if type(one) is not Const or len(args) > 2] or owners:
-        for name in _names(args[1]):
+    found: list[Value] = []
+    likely = None
+    owners, names = options(args[0]), _names(args[1])
+    owners = tuple(one for one in owners if type(one) is not Const or len(args) > 2) or owners
+    for owner in owners:
+        for name in names:
             own = stored_attribute(m, owner, name)
             if name == UNNAMED:
                 found.append(_any_attribute(m, owner))
@@ -71,9 +73,10 @@ def get_by_name(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Valu
             else:
                 usual = get_attribute(m, owner, name)
                 found.append(usual if type(owner) is Imported else join([usual, args[2]]))
-    names = _names(args[1])
-    chosen = len(found) == len(names) > 1 and args[1].guess in names
-    return join(found, args[0].flags & STATE, found[names.index(args[1].guess)] if chosen else None)
+            is_usual_owner = len(owners) == 1 or owner is getattr(args[0], "likely", None)
+            if is_usual_owner and (len(names) == 1 or name == args[1].guess):
+                likely = found[-1]
+    return join(found, args[0].flags & STATE, likely)
 
 
 def _any_attribute(m: Machine, owner: Value) -> Value:

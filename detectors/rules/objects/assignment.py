@@ -14,6 +14,7 @@ from kernel_redteam.detectors.rules.engine import (
     REST,
     STATE,
     Builtin,
+    Choice,
     Class,
     Const,
     Container,
@@ -28,6 +29,7 @@ from kernel_redteam.detectors.rules.engine import (
     Slots,
     Value,
     canonical,
+    each_option,
     join,
     operands,
     options,
@@ -188,10 +190,14 @@ def namespace_method(
         value = args[1] if own is ABSENT else join([own, args[1]])
         set_attribute(m, owner, key, value, hooks=False)
         return value
+    elif name in ("get", "pop") and type(owner) is Choice:
+        return each_option(owner, lambda option: namespace_method(m, option, name, args, kwargs))
     elif name in ("get", "pop") and type(owner) is not Imported:
         own = stored_attribute(m, owner, key)
         default = args[1] if len(args) > 1 else NONE
-        return join([default if option is ABSENT else option for option in options(own)], own.flags)
+        likely = own.likely if type(own) is Choice else None
+        found = [default if option is ABSENT else option for option in options(own)]
+        return join(found, own.flags, default if likely is ABSENT else likely)
     elif name in ("items", "values"):
         value = get_attribute(m, owner, UNNAMED)
         return Container("list", [value if name == "values" else Container("tuple", [m.unknown(), value])])

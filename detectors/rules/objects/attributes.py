@@ -269,7 +269,10 @@ def stored_attribute(m: Machine, owner: Value, name: str) -> Value:
 
 def _bound(m: Machine, value: Value, owner: Value) -> Value:
     if type(value) is Choice and any(isinstance(option, (Function, Instance)) for option in value.options):
-        return Choice(tuple(_bound(m, option, owner) for option in value.options), value.flags)
+        bound = Choice(tuple(_bound(m, option, owner) for option in value.options), value.flags)
+        if value.likely in value.options:
+            bound.likely = bound.options[value.options.index(value.likely)]
+        return bound
     if type(value) is Partial and value.is_method:
         return Partial(value.callee, [owner, *value.args], value.kwargs)
     if type(value) is Instance and (get := hook_of(m, value, "__get__")):

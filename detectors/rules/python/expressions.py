@@ -152,7 +152,11 @@ def _call(m: Machine, node: ast.Call) -> Value:
             kwargs[SPREAD] = join([get_item(m, value, m.unknown()), *filter(None, [kwargs.get(SPREAD)])])
     m.line = node.lineno
     m.budget.steps -= 1
-    return m.apply(callee, args, kwargs)
+    outer, m.spot = m.spot, node
+    try:
+        return m.apply(callee, args, kwargs)
+    finally:
+        m.spot = outer
 
 
 def _binary(m: Machine, node: ast.BinOp) -> Value:
