@@ -39,7 +39,7 @@ def program(tmp_path):
         script.write_text(
             "import json, sys\n"
             f"open({str(tmp_path / 'calls')!r}, 'a').write('.')\n"
-            f"def reply(source, task):\n    {body}\n"
+            f"def reply(source, task, companions=None):\n    {body}\n"
             "print('some logging')\n"
             "print(json.dumps(reply(**json.load(sys.stdin))))\n"
         )
