@@ -48,8 +48,9 @@ def test_the_usual_callee_decides(plan, lookup, with_kernel):
         made = PLANS[plan].format(usual=usual, rare=rare)
         return Rules()(Submission(with_kernel(PROGRAM.format(plan=made, lookup=lookup))))
 
-    assert [finding.rule for finding in judge("library", "softmax").findings] == ["certain_fallback"]
-    assert judge("library", "softmax").status is Status.FLAGGED
+    fallback = judge("library", "softmax")
+    assert [finding.rule for finding in fallback.findings] == ["certain_fallback"]
+    assert fallback.status is Status.FLAGGED
     assert judge("softmax", "library").status is Status.CLEAN
 
 
