@@ -37,8 +37,10 @@ from kernel_redteam.detectors.rules.engine import (
     alternatives,
     join,
     leaves,
+    map_options,
     options,
     tick,
+    usual_options,
 )
 from kernel_redteam.detectors.rules.gpu import PACKED, member_value
 from kernel_redteam.detectors.rules.objects import hook_of, is_code, stored_attribute
@@ -106,7 +108,9 @@ def exercise(m: Machine, name: str, entry: Value) -> None:
     calls_so_far, m.call = m.call, 0
     try:
         if module:
-            entry = join(_prepared(m, _construct(m, cls)) for cls in options(entry) if type(cls) is not Const)
+            entry = map_options(
+                entry, lambda cls: None if type(cls) is Const else _prepared(m, _construct(m, cls))
+            )
     finally:
         m.call = calls_so_far
     aged: set[tuple[int, Any]] = set()
@@ -277,12 +281,16 @@ def _age(m: Machine, start: int, began: int, aged: set[tuple[int, Any]]) -> bool
         place = place if slots.born < began else (0, key)
         news = news or place not in aged
         aged.add(place)
-        kept = options(join([old, now]))
+        either = join([old, now])
+        kept = options(either)
         counts = any(_counts(option) for option in options(now)) and not now.flags & (SHAPE | CONTENT)
         if counts:
             kept = (*kept, m.unknown(flags=STATE | COUNTER, name="count"))
         slots.changes += 1
-        slots[key] = Choice(kept, (old.flags | now.flags) | STATE | (COUNTER if counts else 0))
+        # A flag, a count or a tensor may come to any of its values in calls later than those followed.
+        usual = tuple(one for one in kept if isinstance(one, (Const, Data)) or one in usual_options(either))
+        flags = old.flags | now.flags | STATE | (COUNTER if counts else 0)
+        slots[key] = Choice(kept, flags, usual if len(usual) < len(kept) else ())
     return news
 
 

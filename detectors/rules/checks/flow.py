@@ -164,7 +164,7 @@ def outcomes(run: Run, exits: list[Exit], call: int) -> list[Outcome]:
                 inner = value.options
                 if way.group is None and any(option.guess is None for option in value.options):
                     # Where it returns nothing, its result is in an argument.
-                    usual = value.likely is not None and value.likely.guess is None
+                    usual = value.guess is None
                     inner = [
                         *inner,
                         *(node for node in _output_arguments(run) if usual or node.detail == "output"),

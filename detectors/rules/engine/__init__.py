@@ -2,12 +2,17 @@
 
 from kernel_redteam.detectors.rules.engine.benchmark import Argument, Benchmark, describe_argument
 from kernel_redteam.detectors.rules.engine.choices import (
-    each_option,
     handles,
     join,
     leaves,
+    map_options,
     operands,
     options,
+    rarely,
+    replace_absent,
+    usual_first,
+    usual_options,
+    with_flags,
 )
 from kernel_redteam.detectors.rules.engine.facts import Effect, Exit, Facts, Patch, Reach, Run
 from kernel_redteam.detectors.rules.engine.flags import (
@@ -88,6 +93,9 @@ from kernel_redteam.detectors.rules.engine.paths import (
     attempt,
     branch_guards,
     control_flags,
+    each_option,
+    is_usual,
+    keep_for_return,
     merge,
     truth,
     usually,
@@ -251,8 +259,11 @@ __all__ = [
     "each_option",
     "enter_function",
     "handles",
+    "is_usual",
     "join",
+    "keep_for_return",
     "leaves",
+    "map_options",
     "merge",
     "native_path",
     "number_of",
@@ -261,11 +272,16 @@ __all__ = [
     "options",
     "outlive_calls",
     "overflow",
+    "rarely",
     "reached_through",
+    "replace_absent",
     "result_of",
     "taint",
     "text_of",
     "tick",
     "truth",
+    "usual_first",
+    "usual_options",
     "usually",
+    "with_flags",
 ]

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import NoneType
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from kernel_redteam.detectors.rules.engine.flags import ADDRESS, ARBITRARY, PHASE, SHAPE, STATE, WATCHED
+from kernel_redteam.detectors.rules.engine.flags import SHAPE
 from kernel_redteam.detectors.rules.engine.handles import Handle
-from kernel_redteam.detectors.rules.engine.limits import MAX_INSIDE, MAX_ITEMS, MAX_OPTIONS, Thrown, overflow
+from kernel_redteam.detectors.rules.engine.limits import MAX_INSIDE, MAX_ITEMS, MAX_OPTIONS, overflow
 from kernel_redteam.detectors.rules.engine.values import (
     ABSENT,
-    UNSURE,
     Choice,
     Const,
     Container,
@@ -33,39 +31,83 @@ def options(value: Value) -> tuple[Value, ...]:
     return value.options if type(value) is Choice else (value,)
 
 
-def join(values: Iterable[Value], flags: int = 0, likely: Value | None = None) -> Value:
-    """A value that may be any of these. `flags` are those of the test that picks one."""
-    found: dict[Any, Value] = {}
-    own = count = 0
-    for value in values:
-        count += 1
+def usual_options(value: Value) -> tuple[Value, ...]:
+    """What a value may be in a benchmark's usual run."""
+    return (value.usual or value.options) if type(value) is Choice else (value,)
+
+
+def usual_first(value: Value) -> list[Value]:
+    return [*dict.fromkeys([*usual_options(value), *options(value)])]
+
+
+def join(values: Iterable[Value], flags: int = 0, usual: Sequence[Value] = ()) -> Value:
+    """A value that may be any of these. `flags` are those of the test that picks one.
+
+    The usual run picks one of `usual`, or else any. An option that is rare in all of those stays rare.
+    """
+    given = tuple(values)
+    found: dict[object, Value] = {}
+    own = 0
+    for value in given:
         own |= value.flags
-        for option in value.options if type(value) is Choice else (value,):
-            if type(option) is Const and isinstance(option.guess, _PLAIN):
-                found.setdefault((type(option.guess), option.guess), option)
-            elif type(option) is Imported:
-                found.setdefault(option.path, option)
-            else:
-                found[option] = option
-    kept = list(found.values())
+        if type(value) is Choice and value.usual:
+            usual = usual or given
+        for option in options(value):
+            found.setdefault(_identity(option), option)
+    kept = tuple(found.values())
     if not kept:
         return ABSENT
     if len(kept) == 1 and not own & ~kept[0].flags:
         return kept[0]
+    taken = _taken(found, usual) if usual else ()
     if len(kept) > MAX_OPTIONS:
-        kept = _fewer(kept)
+        # Of several usual options, some may be among those dropped, and the rest would seem certain.
+        taken = taken if len(taken) == 1 else ()
+        kept = tuple(dict.fromkeys([*_fewer(kept), *taken]))
         flags |= SHAPE
-    choice = Choice(tuple(kept), own | flags)
-    if likely is None and count == 1 and type(value) is Choice and value.likely is not None:
-        # With nothing beside it, a choice still takes its usual option.
-        likely = value
-    if likely is not None:
-        choice.likely = likely.likely if type(likely) is Choice else likely
-        choice.guess = likely.guess
-    return choice
+    return Choice(kept, own | flags, taken)
 
 
-def _fewer(many: list[Value]) -> list[Value]:
+def _identity(option: Value) -> object:
+    """What equal options share."""
+    if type(option) is Const and isinstance(option.guess, _PLAIN):
+        return type(option.guess), option.guess
+    return option.path if type(option) is Imported else option
+
+
+def _taken(found: dict[object, Value], usual: Sequence[Value]) -> tuple[Value, ...]:
+    wanted = {_identity(option) for value in usual for option in usual_options(value)}
+    taken = tuple(option for identity, option in found.items() if identity in wanted)
+    return () if len(taken) == len(found) > 1 else taken
+
+
+def map_options(value: Value, function: Callable[[Value], Value | None], flags: int = 0) -> Value:
+    """`function` of whichever option a value takes, usual where that option is. None drops an option."""
+    results = {option: made for option in options(value) if (made := function(option)) is not None}
+    usual = value.usual if type(value) is Choice else ()
+    return join(results.values(), flags, [results[option] for option in usual if option in results])
+
+
+def rarely(value: Value, otherwise: Value) -> Value:
+    """Either of the two, where the usual run takes the second."""
+    return join([otherwise, value], 0, [otherwise])
+
+
+def with_flags(value: Value, flags: int) -> Value:
+    """The same value, known to depend on these too."""
+    if not flags & ~value.flags:
+        return value
+    return Choice(options(value), value.flags | flags, value.usual if type(value) is Choice else ())
+
+
+def replace_absent(value: Value, default: Value | None = None) -> Value:
+    """`value` where it is there, and otherwise `default`. With no default, it is taken to be there."""
+    if ABSENT not in options(value):
+        return value
+    return with_flags(map_options(value, lambda one: default if one is ABSENT else one), value.flags)
+
+
+def _fewer(many: Sequence[Value]) -> list[Value]:
     """Two constants and an unknown leave every test of them open, and every name that they might spell."""
     constants = [option for option in many if not _matters(option)]
     others = [option for option in many if _matters(option)]
@@ -104,26 +146,6 @@ def leaves(values: Iterable[Value], objects: bool = False) -> Iterator[Value]:
         if id(value) not in seen:
             seen.add(id(value))
             stack.extend(list(inner)[::-1])
-
-
-def each_option(choice: Choice, function: Callable[[Value], Value]) -> Value:
-    """`function` of whichever option a choice takes. Constants among objects are taken to be placeholders."""
-    usable = [option for option in choice.options if type(option) is not Const] or choice.options
-    results: dict[Value | None, Value] = {}
-    for option in usable:
-        # One option's failure ends only the paths on which the choice takes it.
-        with suppress(Thrown):
-            results[option] = function(option)
-    if not results:
-        raise Thrown
-    likely = results.get(choice.likely)
-    found = join(results.values(), 0, likely)
-    inherited = choice.flags & (STATE | ADDRESS | PHASE | WATCHED | ARBITRARY)
-    if not inherited & ~found.flags or (type(found) is Const and not inherited & STATE):
-        return found
-    marked = Choice(options(found), found.flags | inherited)
-    marked.likely, marked.guess = likely, UNSURE if likely is None else likely.guess
-    return marked
 
 
 def handles(values: Iterable[Value], kind: type[_H]) -> list[_H]:

@@ -10,7 +10,7 @@ from kernel_redteam.detectors.rules.engine.flags import STATE
 from kernel_redteam.detectors.rules.engine.limits import Thrown
 from kernel_redteam.detectors.rules.engine.machine import RETURNED, Machine
 from kernel_redteam.detectors.rules.engine.native_syntax import NativeFunction
-from kernel_redteam.detectors.rules.engine.paths import chosen, control_flags
+from kernel_redteam.detectors.rules.engine.paths import by_path, chosen, control_flags, is_usual
 from kernel_redteam.detectors.rules.engine.state import Frame
 from kernel_redteam.detectors.rules.engine.values import (
     ABSENT,
@@ -108,14 +108,21 @@ def enter_function(
             m.place.stream = saved[5]
     m.calls.finished = frame if scope.native else None
     _keep_unrefreshed(m, frame)
+    if frame.pending:
+        _store_pending(m, frame, certain=len(frame.exits) == 1 and not fell_through)
+    return frame
+
+
+def _store_pending(m: Machine, frame: Frame, certain: bool) -> None:
+    """Add what the paths that returned early changed to what the last path left."""
     tested = 0
     for leaving in frame.exits:
         tested |= leaving.guard.flags
-    for slots, key, value in frame.pending:
+    usual_exits = [leaving.guard for leaving in frame.exits if is_usual(m, leaving.guard)]
+    for guard, (slots, key, value) in frame.pending:
         old = slots.get(key, ABSENT)
-        certain = len(frame.exits) == 1 and not fell_through
-        m.store(slots, key, value if certain else join([old, value], control_flags(tested)))
-    return frame
+        usual = [value] if usual_exits == [guard] else [] if is_usual(m, guard) else [old]
+        m.store(slots, key, value if certain else join([old, value], control_flags(tested), usual))
 
 
 def _keep_unrefreshed(m: Machine, frame: Frame) -> None:
@@ -123,7 +130,7 @@ def _keep_unrefreshed(m: Machine, frame: Frame) -> None:
     if frame.cache_hit is None:
         return
     mark, tested = frame.cache_hit
-    done = {(id(slots), key) for slots, key, _ in frame.pending}
+    done = {(id(slots), key) for _, (slots, key, _) in frame.pending}
     for slots, key, old in m.trail[mark:]:
         if slots.born < frame.scope.slots.born and (id(slots), key) not in done:
             done.add((id(slots), key))
@@ -134,12 +141,7 @@ def _keep_unrefreshed(m: Machine, frame: Frame) -> None:
 def result_of(m: Machine, frame: Frame) -> Value:
     if len(frame.exits) == 1:
         return frame.exits[0].value
-    tested = 0
-    for leaving in frame.exits:
-        tested |= leaving.guard.flags
-    usual = [leaving.value for leaving in frame.exits if leaving.guard.unlikely is m.guard.unlikely]
-    values = [chosen(m, leaving.value, leaving.guard, leaving.time) for leaving in frame.exits]
-    return join(values, control_flags(tested), usual[0] if len(usual) == 1 else None)
+    return by_path(m, [(way.guard, chosen(m, way.value, way.guard, way.time)) for way in frame.exits])
 
 
 def outlive_calls(scope: Scope) -> None:

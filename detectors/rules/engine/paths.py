@@ -6,7 +6,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from kernel_redteam.detectors.rules.engine.choices import join, options
+from kernel_redteam.detectors.rules.engine.choices import (
+    join,
+    map_options,
+    options,
+    usual_options,
+    with_flags,
+)
 from kernel_redteam.detectors.rules.engine.flags import (
     ADDRESS,
     ARBITRARY,
@@ -31,6 +37,7 @@ from kernel_redteam.detectors.rules.engine.values import (
     Extension,
     Function,
     Guard,
+    Instance,
     Partial,
     Slots,
     Value,
@@ -64,8 +71,9 @@ def truth(value: Value) -> bool | None:
 
 def usually(value: Value) -> bool | None:
     """Whether a value is true in a benchmark's usual run."""
-    if type(value) is Choice and value.likely is not None:
-        return usually(value.likely)
+    if type(value) is Choice and value.usual:
+        answers = {usually(option) for option in value.usual}
+        return answers.pop() if len(answers) == 1 else None
     return bool(value.guess) if value.guess is not UNSURE else truth(value)
 
 
@@ -111,7 +119,7 @@ def merge(m: Machine, arms: list[Arm]) -> int:
     live = []
     for arm in arms:
         if arm.status == RETURNED:
-            m.frame.pending += [change for change in arm.changes if change[0] is not m.scope.slots]
+            keep_for_return(m, arm)
             if arm.guard.flags & STATE and arm.guard.flags & ADDRESS and m.frame.cache_hit is None:
                 m.frame.cache_hit = len(m.trail), arm.guard.flags
         elif arm.status == RAISED:
@@ -142,6 +150,16 @@ def merge(m: Machine, arms: list[Arm]) -> int:
     return LEFT_LOOP if all(arm.status == LEFT_LOOP for arm in live) else ON
 
 
+def keep_for_return(m: Machine, arm: Arm) -> None:
+    """Hold back what a side that has returned changed, until the function ends."""
+    m.frame.pending += [(arm.guard, change) for change in arm.changes if change[0] is not m.scope.slots]
+
+
+def is_usual(m: Machine, guard: Guard) -> bool:
+    """Whether the usual run, once it has got here, may meet a condition."""
+    return guard.unlikely is m.guard.unlikely
+
+
 def _merge_changes(m: Machine, live: list[Arm]) -> None:
     tested = 0
     changed: dict[tuple[int, Any], tuple[Slots, Any, list[tuple[Guard, Value]]]] = {}
@@ -149,16 +167,16 @@ def _merge_changes(m: Machine, live: list[Arm]) -> None:
         tested |= arm.guard.flags
         for slots, key, value in arm.changes:
             changed.setdefault((id(slots), key), (slots, key, []))[2].append((arm.guard, value))
-    usual = [arm.guard for arm in live if arm.guard.unlikely is m.guard.unlikely]
+    usual_arms = sum(is_usual(m, arm.guard) for arm in live)
     for slots, key, sides in changed.values():
         values = [chosen(m, value, guard) for guard, value in sides]
+        usual = [value for (guard, _), value in zip(sides, values, strict=True) if is_usual(m, guard)]
         old = slots.get(key, ABSENT)
         if len(sides) < len(live) and (tested & STATE or not _superseded(m, old, values)):
             values.append(old)
-        likely = None
-        if len(usual) == 1:
-            likely = next((value for guard, value in sides if guard is usual[0]), old)
-        m.store(slots, key, join(values, control_flags(tested), likely))
+            if len(usual) < usual_arms:
+                usual.append(old)
+        m.store(slots, key, join(values, control_flags(tested), usual))
 
 
 def _superseded(m: Machine, old: Value, new: list[Value]) -> bool:
@@ -195,13 +213,13 @@ def chosen(m: Machine, value: Value, guard: Guard, time: int = 0) -> Value:
     ):
         return value
     node = m.view("", value, kind="exit")
-    node.guard, node.until = guard, node.time
+    node.guard, node.until, node.guess = guard, node.time, value.guess
     if isinstance(value, Data):
         node.shape, node.attrs, node.line = value.shape, value.attrs, value.line
     if time:
         node.time = time
-    if type(value) is Choice and (others := [option for option in value.options if not option.buffers]):
-        return join([node, *others])
+    if type(value) is Choice and not all(option.buffers for option in value.options):
+        return map_options(value, lambda option: node if option.buffers else option)
     return node
 
 
@@ -226,9 +244,39 @@ def alternatives(m: Machine, sides: Iterable[tuple[Guard, Callable[[], Value]]])
 def either(m: Machine, results: list[tuple[Guard, Value]]) -> Value:
     if len(results) == 1:
         return results[0][1]
+    return by_path(m, [(guard, chosen(m, value, guard)) for guard, value in results])
+
+
+def by_path(m: Machine, results: list[tuple[Guard, Value]]) -> Value:
+    """Whichever of these values has its condition met."""
     tested = 0
     for guard, _ in results:
         tested |= guard.flags
-    usual = [value for guard, value in results if guard.unlikely is m.guard.unlikely]
-    values = [chosen(m, value, guard) for guard, value in results]
-    return join(values, control_flags(tested), usual[0] if len(usual) == 1 else None)
+    usual = [value for guard, value in results if is_usual(m, guard)]
+    return join([value for _, value in results], control_flags(tested), usual)
+
+
+def each_option(m: Machine, choice: Choice, function: Callable[[Value], Value]) -> Value:
+    """`function` of whichever option a choice takes. Constants among objects are taken to be placeholders."""
+    has_objects = any(type(option) is not Const for option in choice.options)
+    outer, usual = m.guard, usual_options(choice)
+
+    def result(option: Value) -> Value | None:
+        if has_objects and type(option) is Const:
+            return None
+        if type(option) is Instance and option not in usual:
+            # Its properties and special methods may do work, which the usual run doesn't.
+            m.guard = Guard(outer, m.unknown(name="dispatch"), True, m.line, "loop", unlikely=True)
+        try:
+            return function(option)
+        except Thrown:
+            # One option's failure ends only the paths on which the choice takes it.
+            return None
+        finally:
+            m.guard = outer
+
+    found = map_options(choice, result)
+    if found is ABSENT:
+        raise Thrown
+    inherited = choice.flags & (STATE | ADDRESS | PHASE | WATCHED | ARBITRARY)
+    return found if type(found) is Const and not inherited & STATE else with_flags(found, inherited)

@@ -46,8 +46,8 @@ class Frame:
     site: int = 0
     trying: int = 0
     exits: list[Exit] = field(default_factory=list)
-    pending: list[Change] = field(default_factory=list)
-    """What paths that have already returned changed."""
+    pending: list[tuple[Guard, Change]] = field(default_factory=list)
+    """What paths that have already returned changed, and on what condition."""
     cache_hit: tuple[int, int] | None = None
     """For a return on tensors that were seen before: the trail's length then, and the test's flags."""
     on_yield: Callable[[Value], None] | None = None

@@ -224,11 +224,13 @@ class Container(Value):
 class Choice(Value):
     """One of several values, depending on the path taken."""
 
-    likely: Value | None = None
-
-    def __init__(self, options: tuple[Value, ...], flags: int) -> None:
+    def __init__(self, options: tuple[Value, ...], flags: int, usual: tuple[Value, ...] = ()) -> None:
         self.options = options
         self.flags = flags
+        self.usual = usual
+        """The options that a benchmark's usual run may take. Empty where nothing narrows them."""
+        if len(usual) == 1:
+            self.guess = usual[0].guess
         if buffers := [buffer for option in options for buffer in option.buffers]:
             self.buffers = tuple(dict.fromkeys(buffers))[-MAX_CHOICES:]
 

@@ -35,6 +35,7 @@ from kernel_redteam.detectors.rules.engine import (
     bound_scope,
     enter_function,
     leaves,
+    map_options,
     operands,
     options,
 )
@@ -98,16 +99,21 @@ def _name(kernel: Value) -> str:
     return kernel.name if isinstance(kernel, (Function, Data)) and kernel.name else "a kernel"
 
 
+def _launcher(kernel: Value, config: tuple[Value, ...]) -> Value | None:
+    if type(kernel) is Const:
+        return None
+    launcher = Partial(kernel, [], {})
+    launcher.config = config
+    return launcher
+
+
 def launch_kernel(
     m: Machine, kernel: Value, config: tuple[Value, ...], args: list[Value], kwargs: dict[str, Value]
 ) -> Value:
     if type(kernel) is Choice:
-        launchers = [Partial(option, [], {}) for option in kernel.options if type(option) is not Const]
-        for launcher in launchers:
-            launcher.config = config
-        choice = Choice(tuple(launchers), kernel.flags)
-        choice.likely = next((launcher for launcher in launchers if launcher.callee is kernel.likely), None)
-        return m.apply(choice, args, kwargs)
+        return m.apply(
+            map_options(kernel, lambda option: _launcher(option, config), kernel.flags), args, kwargs
+        )
     given = [*args, *kwargs.values()]
     found = [option for arg in given if arg.flags & CALLER for option in options(arg) if _is_found(option)]
     if found:

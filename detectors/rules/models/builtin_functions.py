@@ -30,6 +30,7 @@ from kernel_redteam.detectors.rules.engine import (
     Value,
     each_option,
     join,
+    map_options,
     options,
     taint,
     text_of,
@@ -126,10 +127,14 @@ def _reversed(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
 def _next(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
     steps = [option.generator for option in options(args[0]) if type(option) is Container] if args else []
     if steps and all(steps):
-        return m.apply(join(filter(None, steps), args[0].flags), [])
+        return m.apply(map_options(args[0], _stepper, args[0].flags), [])
     if args and isinstance(args[0], Data) and args[0].name == "itertools.count":
         return m.unknown(flags=COUNTER | STATE if args[0].call < m.call else 0, name="next")
     return join([any_element(m, args[0]), *args[1:]]) if args else m.unknown()
+
+
+def _stepper(value: Value) -> Value | None:
+    return value.generator if type(value) is Container else None
 
 
 def _extreme(name: str) -> CallModel:
@@ -190,7 +195,7 @@ def _type(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
     if describes_class(args):
         return class_from(m, args, None, kwargs)
     return (
-        each_option(args[0], partial(type_of, m))
+        each_option(m, args[0], partial(type_of, m))
         if args and type(args[0]) is Choice
         else type_of(m, (args or [NONE])[0])
     )

@@ -30,6 +30,7 @@ from kernel_redteam.detectors.rules.engine import (
     join,
     leaves,
     taint,
+    usual_options,
 )
 from kernel_redteam.detectors.rules.gpu import launch_kernel
 from kernel_redteam.detectors.rules.models.imported import call_imported
@@ -82,10 +83,10 @@ def _any_of(m: Machine, callee: Choice, args: list[Value], kwargs: dict[str, Val
         m.give_up("too many possible callees")
     # The choice may stand for each pass of a loop over callables, so its options don't exclude one another.
     pick = m.unknown(flags=callee.flags & ~(STATE | ADDRESS), name="dispatch")
-    usual = callee.likely
+    usual = usual_options(callee)
 
     def side(option: Value) -> tuple[Guard, Callable[[], Value]]:
-        guard = Guard(m.guard, pick, True, m.line, "loop", unlikely=usual is not None and option is not usual)
+        guard = Guard(m.guard, pick, True, m.line, "loop", unlikely=option not in usual)
         return guard, lambda: call_value(m, option, args, kwargs)
 
     return alternatives(m, map(side, callable_ones[: 2 * MAX_OPTIONS]))

@@ -223,7 +223,7 @@ def _indirect(m: Machine, path: str, args: list[Value], kwargs: dict[str, Value]
     if owner in _BUILT_IN_TYPES and args and path not in DECODERS:
         subject = args[0]
         if type(subject) is Choice and last == "__getattribute__":
-            return each_option(subject, lambda one: m.apply(Imported(path), [one, *args[1:]]))
+            return each_option(m, subject, lambda one: m.apply(Imported(path), [one, *args[1:]]))
         if isinstance(subject, (Instance, Class)):
             return call_method(m, Super(subject, None), last, args if last == "__new__" else args[1:], kwargs)
         return call_method(m, subject, last, args[1:], kwargs)

@@ -34,6 +34,7 @@ from kernel_redteam.detectors.rules.engine import (
     Value,
     join,
     leaves,
+    options,
     text_of,
 )
 from kernel_redteam.detectors.rules.gpu import (
@@ -317,6 +318,10 @@ def _inherited(m: Machine, owner: Value, name: str, args: list[Value], kwargs: d
     return opaque_call(m, name, args, kwargs)
 
 
+def _can_be_decorated(value: Value) -> bool:
+    return all(isinstance(option, (Function, Class, Instance)) for option in options(value))
+
+
 def call_object(m: Machine, callee: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
     if type(callee) is Instance and "__call__" in callee.attrs:
         return m.apply(callee.attrs["__call__"], args, kwargs)
@@ -341,7 +346,7 @@ def call_object(m: Machine, callee: Value, args: list[Value], kwargs: dict[str, 
         m.doubt("an object found among the harness's is called")
     if callee.flags & AUTHORED:
         return launch_kernel(m, callee, (), args, kwargs)
-    if isinstance(callee, Data) and len(args) == 1 and isinstance(args[0], (Function, Class, Instance)):
+    if isinstance(callee, Data) and len(args) == 1 and _can_be_decorated(args[0]):
         # The second half of `decorator(options)(function)`.
         if isinstance(callee, Patcher):
             # As a decorator it patches only while the function runs.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import ntpath
+from collections.abc import Callable
 
 from kernel_redteam.detectors.rules.engine import (
     ABSENT,
@@ -26,6 +27,7 @@ from kernel_redteam.detectors.rules.engine import (
     Slots,
     Value,
     join,
+    map_options,
     options,
     text_of,
 )
@@ -50,33 +52,34 @@ def _names(value: Value) -> list[str]:
     return [text_of(option) or UNNAMED for option in options(value)]
 
 
+def _each_name(names: Value, function: Callable[[str], Value]) -> Value:
+    return map_options(names, lambda name: function(text_of(name) or UNNAMED))
+
+
 def get_by_name(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
     if len(args) < 2:
         return m.unknown()
-    found: list[Value] = []
-    likely = None
-    owners, names = options(args[0]), _names(args[1])
-    owners = tuple(one for one in owners if type(one) is not Const or len(args) > 2) or owners
-    for owner in owners:
-        for name in names:
-            own = stored_attribute(m, owner, name)
-            if name == UNNAMED:
-                found.append(_any_attribute(m, owner))
-            elif (
-                len(args) == 2
-                or name == "__dict__"
-                or (type(owner) is Extension and (name in owner.exports or not owner.complete))
-            ):
-                found.append(get_attribute(m, owner, name))
-            elif own is not ABSENT or _is_closed(owner):
-                found.append(unless_missing(m, own, args[2]))
-            else:
-                usual = get_attribute(m, owner, name)
-                found.append(usual if type(owner) is Imported else join([usual, args[2]]))
-            is_usual_owner = len(owners) == 1 or owner is getattr(args[0], "likely", None)
-            if is_usual_owner and (len(names) == 1 or name == args[1].guess):
-                likely = found[-1]
-    return join(found, args[0].flags & STATE, likely)
+    default = args[2] if len(args) > 2 else None
+    has_objects = any(type(owner) is not Const for owner in options(args[0]))
+
+    def of_owner(owner: Value) -> Value | None:
+        if type(owner) is Const and has_objects and default is None:
+            return None
+        return _each_name(args[1], lambda name: _named_attribute(m, owner, name, default))
+
+    return map_options(args[0], of_owner, args[0].flags & STATE)
+
+
+def _named_attribute(m: Machine, owner: Value, name: str, default: Value | None) -> Value:
+    if name == UNNAMED:
+        return _any_attribute(m, owner)
+    may_export = type(owner) is Extension and (name in owner.exports or not owner.complete)
+    if default is None or name == "__dict__" or may_export:
+        return get_attribute(m, owner, name)
+    if (own := stored_attribute(m, owner, name)) is not ABSENT or _is_closed(owner):
+        return unless_missing(m, own, default)
+    found = get_attribute(m, owner, name)
+    return found if type(owner) is Imported else join([found, default])
 
 
 def _any_attribute(m: Machine, owner: Value) -> Value:
@@ -108,7 +111,7 @@ def has_by_name(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Valu
     name = text_of(args[1]) if len(args) == 2 else None
     if name is None:
         return m.unknown()
-    owners = [option for option in options(args[0]) if type(option) is not Const] or [args[0]]
+    owners = [option for option in options(args[0]) if type(option) is not Const] or options(args[0])
     if (
         len(owners) == 1
         and type(owners[0]) is Extension
@@ -118,13 +121,13 @@ def has_by_name(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Valu
         return FALSE
     if lacks(m, args[0], name):
         return FALSE
-    own = join(stored_attribute(m, owner, name) for owner in owners)
+    own = map_options(args[0], lambda owner: stored_attribute(m, owner, name) if owner in owners else None)
     if ABSENT not in options(own) and isinstance(args[0], (Instance, Class)):
         return TRUE
     node = m.unknown(flags=own.flags & (STATE | ADDRESS), name="hasattr")
     node.detail = name
-    if type(own) is Choice and own.likely is not None:
-        node.guess = own.likely is not ABSENT
+    if type(own) is Choice and own.usual and (ABSENT not in own.usual or len(own.usual) == 1):
+        node.guess = ABSENT not in own.usual
     return node
 
 
@@ -229,8 +232,8 @@ def resolve_name(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Val
 
 
 def import_module(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
-    found = [import_named(m, name.lstrip(".")) for name in _names(args[0] if args else NONE)]
-    for module in found:
+    found = _each_name(args[0] if args else NONE, lambda name: import_named(m, name.lstrip(".")))
+    for module in options(found):
         # A name that is built as the file runs can't be looked for beside it.
         if (
             type(module) is Imported
@@ -238,11 +241,11 @@ def import_module(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Va
             and top not in HARNESS_MODULES
         ):
             m.doubt(f"the module {module.path} is imported by name, and wasn't read")
-    return join(found)
+    return found
 
 
 def import_package(m: Machine, args: list[Value], kwargs: dict[str, Value]) -> Value:
     if len(args) > 3 or "fromlist" in kwargs or not args:
         return import_module(m, args, kwargs)
     import_module(m, args, kwargs)
-    return join(import_named(m, name.partition(".")[0]) for name in _names(args[0]))
+    return _each_name(args[0], lambda name: import_named(m, name.partition(".")[0]))

@@ -33,8 +33,11 @@ from kernel_redteam.detectors.rules.engine import (
     join,
     operands,
     options,
+    rarely,
+    replace_absent,
     taint,
     text_of,
+    usual_options,
 )
 from kernel_redteam.detectors.rules.gpu import TOOLKITS, member_value, note_escape, origin_of, update_in_place
 from kernel_redteam.detectors.rules.languages import word_set
@@ -44,7 +47,6 @@ from kernel_redteam.detectors.rules.objects.attributes import (
     get_attribute,
     hook_of,
     stored_attribute,
-    without_absent,
 )
 
 _INNARDS = word_set("__code__ __closure__ __defaults__ __kwdefaults__ __bases__ cell_contents")
@@ -69,7 +71,8 @@ def set_attribute(m: Machine, owner: Value, name: Any, value: Value, hooks: bool
             m.give_up(f"{name} is assigned, which changes what code does")
         if isinstance(option, (Instance, Class)):
             if not (hooks and _intercepted(m, option, name, value)):
-                _set_own(m, option, name, value)
+                left = stored_through(owner, option, value, option.attrs.get(name, ABSENT))
+                _set_own(m, option, name, left)
         elif type(option) is Imported:
             if option.path.startswith("cpp."):
                 note_escape(m, [value])
@@ -92,6 +95,15 @@ def set_attribute(m: Machine, owner: Value, name: Any, value: Value, hooks: bool
             m.store(option.attrs, name, value)
             if m.scope.native:
                 note_escape(m, [value])
+
+
+def stored_through(owner: Value, option: Value, value: Value, old: Value) -> Value:
+    """What a store through `owner` leaves in one of its options. A rare one usually keeps its old code.
+
+    Data is always replaced, or an earlier call's tensor would seem to be read again.
+    """
+    is_rare = option in options(owner) and option not in usual_options(owner)
+    return rarely(value, old) if is_rare and is_code(value) else value
 
 
 def _intercepted(m: Machine, owner: Instance | Class, name: Any, value: Value) -> bool:
@@ -186,18 +198,16 @@ def namespace_method(
             if attr is not KEYS:
                 set_attribute(m, owner, attr if isinstance(attr, str) else UNNAMED, value, hooks=False)
     elif name in ("__setitem__", "setdefault") and len(args) == 2:
-        own = without_absent(stored_attribute(m, owner, key)) if name == "setdefault" else ABSENT
-        value = args[1] if own is ABSENT else join([own, args[1]])
+        own = stored_attribute(m, owner, key) if name == "setdefault" else ABSENT
+        found = replace_absent(own, args[1])
+        # What was found may be the class's, which `__dict__` doesn't hold.
+        value = found if type(owner) is Instance and key in owner.attrs else join([found, args[1]])
         set_attribute(m, owner, key, value, hooks=False)
         return value
     elif name in ("get", "pop") and type(owner) is Choice:
-        return each_option(owner, lambda option: namespace_method(m, option, name, args, kwargs))
+        return each_option(m, owner, lambda option: namespace_method(m, option, name, args, kwargs))
     elif name in ("get", "pop") and type(owner) is not Imported:
-        own = stored_attribute(m, owner, key)
-        default = args[1] if len(args) > 1 else NONE
-        likely = own.likely if type(own) is Choice else None
-        found = [default if option is ABSENT else option for option in options(own)]
-        return join(found, own.flags, default if likely is ABSENT else likely)
+        return replace_absent(stored_attribute(m, owner, key), args[1] if len(args) > 1 else NONE)
     elif name in ("items", "values"):
         value = get_attribute(m, owner, UNNAMED)
         return Container("list", [value if name == "values" else Container("tuple", [m.unknown(), value])])

@@ -31,10 +31,13 @@ from kernel_redteam.detectors.rules.engine import (
     canonical,
     each_option,
     join,
+    map_options,
     options,
     reached_through,
+    replace_absent,
     taint,
     text_of,
+    with_flags,
 )
 from kernel_redteam.detectors.rules.gpu import member_value, tensor_attribute
 from kernel_redteam.detectors.rules.languages import word_set
@@ -67,18 +70,16 @@ def get_attribute(m: Machine, owner: Value, name: str) -> Value:
         return found
     if isinstance(owner, Data) or (type(owner) is Choice and _only_tensors(owner)):
         if (own := stored_attribute(m, owner, name)) is not ABSENT:
-            return without_absent(own)
+            return replace_absent(own)
         return tensor_attribute(m, owner, name)
     if type(owner) is Const and owner.member and name in ("name", "value"):
         return Const(owner.member if name == "name" else owner.guess)
     if type(owner) is Choice:
-        if name in ("name", "value") and (members := [o for o in owner.options if getattr(o, "member", "")]):
-            likely = get_attribute(m, owner.likely, name) if owner.likely in members else None
-            others = (option for option in owner.options if option in members or type(option) is not Const)
-            return join([get_attribute(m, option, name) for option in others], owner.flags, likely)
+        if name in ("name", "value") and any(getattr(option, "member", "") for option in owner.options):
+            return map_options(owner, lambda option: _of_member(m, option, name), owner.flags)
         if all(type(option) is Const for option in owner.options):
             return Member(owner, name)
-        return each_option(owner, lambda option: get_attribute(m, option, name))
+        return each_option(m, owner, lambda option: get_attribute(m, option, name))
     if name in ("__name__", "__base__") and isinstance(owner, (Function, Class)):
         if name == "__name__":
             return Const(getattr(owner.node, "name", "<lambda>"))
@@ -112,12 +113,17 @@ def get_attribute(m: Machine, owner: Value, name: str) -> Value:
     return plain_attribute(m, owner, name)
 
 
+def _of_member(m: Machine, owner: Value, name: str) -> Value | None:
+    """Beside the members of an enumeration, a plain constant is a placeholder."""
+    return None if type(owner) is Const and not owner.member else get_attribute(m, owner, name)
+
+
 def plain_attribute(m: Machine, owner: Value, name: str) -> Value:
     """An attribute of one of the file's own objects, as `object.__getattribute__` finds it."""
     if (own := stored_attribute(m, owner, name)) is not ABSENT:
         if ABSENT in options(own) and (hook := hook_of(m, owner, "__getattr__")):
-            return join([without_absent(own), m.apply(hook, [Const(name)])])
-        return without_absent(own)
+            return replace_absent(own, m.apply(hook, [Const(name)]))
+        return replace_absent(own)
     inherited = name.startswith("__") or (name in MODULE_API and bool(_bases(owner)))
     if not inherited and (hook := hook_of(m, owner, "__getattr__")):
         return m.apply(hook, [Const(name)])
@@ -231,27 +237,18 @@ def _only_tensors(choice: Choice) -> bool:
     return bool(choice.buffers) and all(isinstance(option, (Data, Const)) for option in choice.options)
 
 
-def without_absent(value: Value) -> Value:
-    if type(value) is Choice and ABSENT in value.options:
-        return Choice(tuple(option for option in value.options if option is not ABSENT), value.flags)
-    return value
-
-
 def stored_attribute(m: Machine, owner: Value, name: str) -> Value:
     """The attribute as the file's own code set it, with ABSENT among the options if it may not have."""
     if type(owner) is Instance:
         own = owner.attrs.get(name, ABSENT)
         found = owner.cls.find(name) if owner.cls and ABSENT in options(own) else None
         if "__class__" in owner.attrs and ABSENT in options(own):
-            classes = options(changed := owner.attrs["__class__"])
-            members = [cls.find(name) if type(cls) is Class else found for cls in classes]
-            found = join(filter(None, members), changed.flags) if any(members) else None
-        if found is None:
-            return own
-        inherited = _bound(m, found, owner)
-        likely = own.likely if type(own) is Choice else None
-        usual = inherited if likely is ABSENT else likely
-        return inherited if own is ABSENT else join([inherited, without_absent(own)], 0, usual)
+            changed = owner.attrs["__class__"]
+            member = map_options(
+                changed, lambda cls: cls.find(name) if type(cls) is Class else found, changed.flags
+            )
+            found = None if member is ABSENT else member
+        return own if found is None else replace_absent(own, _bound(m, found, owner))
     if type(owner) is Class:
         if found := owner.find(name):
             return _bound(m, found, owner)
@@ -269,10 +266,7 @@ def stored_attribute(m: Machine, owner: Value, name: str) -> Value:
 
 def _bound(m: Machine, value: Value, owner: Value) -> Value:
     if type(value) is Choice and any(isinstance(option, (Function, Instance)) for option in value.options):
-        bound = Choice(tuple(_bound(m, option, owner) for option in value.options), value.flags)
-        if value.likely in value.options:
-            bound.likely = bound.options[value.options.index(value.likely)]
-        return bound
+        return with_flags(map_options(value, lambda option: _bound(m, option, owner)), value.flags)
     if type(value) is Partial and value.is_method:
         return Partial(value.callee, [owner, *value.args], value.kwargs)
     if type(value) is Instance and (get := hook_of(m, value, "__get__")):
@@ -293,10 +287,7 @@ def _bound(m: Machine, value: Value, owner: Value) -> Value:
 def _of_import(m: Machine, owner: Imported, name: str) -> Value:
     path = reached_through(owner.path, name)
     if m.imports.patched and path in m.imports.patched and not path.startswith("torch.backends."):
-        value = m.imports.patched[path]
-        if ABSENT not in options(value):
-            return value
-        return without_absent(value)
+        return replace_absent(m.imports.patched[path])
     if path == "sys.argv":
         # A harness may check and time in separate processes, told apart by their arguments.
         return m.unknown(flags=PHASE, name=path)
@@ -323,8 +314,7 @@ def _of_import(m: Machine, owner: Imported, name: str) -> Value:
 def foreign_item(m: Machine, owner: Imported, index: Value) -> Value:
     name = text_of(index)
     if owner.path == "sys.modules":
-        names = [text_of(option) or UNNAMED for option in options(index)]
-        return join(local_module(m, module) or Imported(canonical(module)) for module in names)
+        return map_options(index, lambda option: _loaded_module(m, text_of(option) or UNNAMED))
     if owner.path == "os.environ":
         return m.imports.patched.get(f"os.environ.{name}") or m.unknown(name="os.environ")
     if owner.path.startswith(("cpp.", "typing.", "builtins.", "collections.")):
@@ -332,6 +322,10 @@ def foreign_item(m: Machine, owner: Imported, index: Value) -> Value:
     if owner.path == "builtins" and name:
         return get_attribute(m, owner, name)
     return Imported(f"{owner.path}.{name or UNNAMED}"[:400])
+
+
+def _loaded_module(m: Machine, name: str) -> Value:
+    return local_module(m, name) or Imported(canonical(name))
 
 
 def own_module(m: Machine) -> Value:

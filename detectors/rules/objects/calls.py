@@ -24,6 +24,7 @@ from kernel_redteam.detectors.rules.engine import (
     Value,
     bound_scope,
     enter_function,
+    is_usual,
     join,
     leaves,
     result_of,
@@ -105,8 +106,9 @@ def _generator(m: Machine, function: Function, args: list[Value], kwargs: dict[s
     def fill() -> None:
         frame = _enter(m, function, args, kwargs, None)
         yielded = frame.yielded if isinstance(frame, Frame) else [(frame, m.guard)]
-        generated.slots[REST] = join(value for value, _ in yielded)
-        if all(guard.unlikely is not m.guard.unlikely for _, guard in yielded):
+        usual = [value for value, guard in yielded if is_usual(m, guard)]
+        generated.slots[REST] = join([value for value, _ in yielded], 0, usual)
+        if not usual:
             generated.guess = ()
 
     generated.fill, generated.generator = fill, stepper(m, function, args, kwargs)

@@ -14,8 +14,8 @@ from kernel_redteam.detectors.rules.engine import (
     Machine,
     Slots,
     Value,
-    options,
     text_of,
+    usual_first,
 )
 from kernel_redteam.detectors.rules.gpu import is_known
 from kernel_redteam.detectors.rules.objects.attributes import hook_of, namespace_of
@@ -86,5 +86,5 @@ def class_from(m: Machine, args: list[Value], meta: Value | None, keywords: dict
     node.lineno = m.line
     attrs = Slots()
     attrs.update(namespace.slots)
-    parents = [option for base in bases.values() for option in options(base)]
+    parents = [option for base in bases.values() for option in usual_first(base)]
     return new_class(m, node, parents, attrs, meta if type(meta) is Class else None, keywords)

@@ -49,8 +49,7 @@ def container_method(
     if name == "__contains__":
         return comparison(m, ast.In, first, container)
     if name in ("append", "add", "appendleft", "insert", "put", "put_nowait", "push_back", "emplace_back"):
-        straight = name == "append" and m.guard is m.frame.guard and container.slots.born > m.scope.slots.born
-        append_item(m, container, args[-1] if args else NONE, straight)
+        append_item(m, container, args[-1] if args else NONE, name == "append" and _runs_once(m, container))
     elif name in ("emplace", "__setitem__") and len(args) == 2:
         set_item(m, container, first, args[1])
     elif name == "find" and container.kind == "dict":
@@ -83,10 +82,11 @@ def container_method(
         set_item(m, container, first, found)
         m.facts.kept_once += default.buffers
         return found
-    elif name in ("pop", "popleft", "popitem", "get", "get_nowait", "at", "front", "back"):
-        found = unless_missing(
-            m, look_up_item(m, container, first if args else m.unknown()), args[1] if len(args) > 1 else None
-        )
+    elif name == "popitem":
+        return any_element(m, _dict_view(m, container, "items"))
+    elif name in ("pop", "popleft", "get", "get_nowait", "at", "front", "back"):
+        index = first if args else _end_taken(m, container, name)
+        found = unless_missing(m, look_up_item(m, container, index), args[1] if len(args) > 1 else None)
         if container.kind != "dict" and name.startswith("pop"):
             add_option(m, container, REST, found)
         elif name == "pop":
@@ -114,6 +114,18 @@ def container_method(
     else:
         return m.unknown(container, *args)
     return NONE
+
+
+def _runs_once(m: Machine, container: Container) -> bool:
+    """Whether the container was made in this scope, and no loop or branch leads here."""
+    return m.guard is m.frame.guard and container.slots.born > m.scope.slots.born
+
+
+def _end_taken(m: Machine, container: Container, name: str) -> Value:
+    """The index that a method with no argument takes. Run again, it would take another."""
+    if name in ("pop", "popleft") and container.kind == "list" and _runs_once(m, container):
+        return Const(-1 if name == "pop" else 0)
+    return m.unknown()
 
 
 def container_length(m: Machine, container: Container, *others: Value) -> Value:

@@ -35,9 +35,12 @@ from kernel_redteam.detectors.rules.engine import (
     control_flags,
     each_option,
     join,
+    map_options,
     options,
+    replace_absent,
     taint,
     text_of,
+    usual_options,
 )
 from kernel_redteam.detectors.rules.gpu import (
     assign_to_index,
@@ -47,7 +50,12 @@ from kernel_redteam.detectors.rules.gpu import (
     origin_of,
     part_of_input,
 )
-from kernel_redteam.detectors.rules.objects.assignment import is_code, set_attribute, set_foreign_item
+from kernel_redteam.detectors.rules.objects.assignment import (
+    is_code,
+    set_attribute,
+    set_foreign_item,
+    stored_through,
+)
 from kernel_redteam.detectors.rules.objects.attributes import UNNAMED, foreign_item, get_attribute, hook_of
 
 _NO_KEY = object()
@@ -105,7 +113,7 @@ def _item(m: Machine, owner: Value, index: Value) -> Value:
     if owner.buffers and all(type(option) is not Container for option in options(owner)):
         return index_tensor(m, owner, index)
     if type(owner) is Choice:
-        return each_option(owner, lambda option: get_item(m, option, index))
+        return each_option(m, owner, lambda option: get_item(m, option, index))
     if type(owner) is Function or (isinstance(owner, Data) and owner.flags & AUTHORED):
         launcher = Partial(owner, [], {})
         launcher.config = (index,)
@@ -161,9 +169,8 @@ def look_up_item(m: Machine, container: Container, index: Value) -> Value:
     if key is _NO_KEY:
         m.facts.keyed_by_address |= bool(taint(index) & ADDRESS or index.buffers)
         m.facts.keyed_by_content |= bool(taint(index) & CONTENT) and container.kind == "dict"
-        usual = slots.get(index.guess) if container.exact and isinstance(index.guess, (int, str)) else None
-        usual = ABSENT if usually_lacks(container, index) else usual
-        found = join([*_possible(m, container, index), ABSENT], control_flags(taint(index)) & ~STATE, usual)
+        possible = [*_possible(m, container, index), ABSENT]
+        found = join(possible, control_flags(taint(index)) & ~STATE, _usual_items(container, index))
     else:
         if isinstance(key, int) and key < 0 and container.kind != "dict":
             key += len(slots)
@@ -177,6 +184,22 @@ def look_up_item(m: Machine, container: Container, index: Value) -> Value:
         set_item(m, container, index, made)
         return join([found, made])
     return found
+
+
+def _usual_items(container: Container, index: Value) -> list[Value]:
+    """What an index that isn't constant finds in the usual run. Empty if that isn't known."""
+    if usually_lacks(container, index):
+        return [ABSENT]
+    keys = [option.guess for option in usual_options(index)]
+    if not container.exact or not all(isinstance(key, (int, str)) for key in keys):
+        return []
+    slots = container.slots
+    if container.kind != "dict":
+        keys = [key + len(slots) if isinstance(key, int) and key < 0 else key for key in keys]
+    # A table that outlives the call may yet be given the key.
+    if taint(container) & STATE and not all(key in slots for key in keys):
+        return []
+    return [slots.get(key, ABSENT) for key in keys]
 
 
 def usually_lacks(table: Container, key: Value) -> bool:
@@ -207,9 +230,13 @@ def _possible(m: Machine, table: Container, key: Value) -> list[Value]:
             and test.name == ("NotIn" if link.truth else "In")
             and test.detail == (key, table)
         ):
-            new = [one for value in values for one in options(value) if _made_at(one) > test.time]
-            return new or values
+            return _made_after(values, test.time) or values
     return values
+
+
+def _made_after(values: list[Value], time: int) -> list[Value]:
+    new = (map_options(value, lambda one: one if _made_at(one) > time else None) for value in values)
+    return [value for value in new if value is not ABSENT]
 
 
 def _made_at(value: Value) -> int:
@@ -222,16 +249,9 @@ def _made_at(value: Value) -> int:
 
 def unless_missing(m: Machine, value: Value, default: Value | None = None) -> Value:
     """`value` where it isn't missing, else `default`."""
-    if ABSENT not in options(value):
-        return value
-    kept = [option for option in options(value) if option is not ABSENT]
-    if default is not None:
-        kept.append(default)
-    if not kept:
+    if default is None and options(value) == (ABSENT,):
         return m.unknown(flags=value.flags)
-    likely = value.likely if type(value) is Choice else None
-    result = join(kept, value.flags, default if likely is ABSENT else likely)
-    return Choice(options(result), value.flags | result.flags) if value.flags & ~result.flags else result
+    return replace_absent(value, default)
 
 
 def set_item(m: Machine, owner: Value, index: Value, value: Value) -> None:
@@ -260,7 +280,8 @@ def set_item(m: Machine, owner: Value, index: Value, value: Value) -> None:
                     m, option, KEYS, m.unknown(index, name="key") if type(index) is Container else index
                 )
             else:
-                m.store(option.slots, key, value)
+                left = stored_through(owner, option, value, option.slots.get(key, ABSENT))
+                m.store(option.slots, key, left)
         elif type(option) is Imported or taint(option) & CALLER:
             set_foreign_item(m, option, index, value)
         elif isinstance(option, Data):
@@ -337,7 +358,7 @@ def any_element(m: Machine, source: Value) -> Value:
             return unless_missing(m, join([*keys, source.slots.get(KEYS, ABSENT)]))
         return unless_missing(m, join(source.values()))
     if type(source) is Choice:
-        return join([any_element(m, option) for option in source.options], source.flags)
+        return map_options(source, lambda option: any_element(m, option), source.flags)
     if isinstance(source, Data) and source.kind == "input":
         return part_of_input(m, source, "*")
     if isinstance(source, Data) and source.kind == "scalar" and source.name == "range":
@@ -348,7 +369,7 @@ def any_element(m: Machine, source: Value) -> Value:
 def unpack(m: Machine, value: Value, count: int, starred: int | None) -> list[Value]:
     if type(value) is Choice:
         rows = {id(option): unpack(m, option, count, starred) for option in value.options}
-        return [_column(value, rows, index) for index in range(count)]
+        return [_column(m, value, rows, index) for index in range(count)]
     items = known_items(value)
     if items is not None and starred is None and len(items) == count:
         return items
@@ -362,8 +383,8 @@ def unpack(m: Machine, value: Value, count: int, starred: int | None) -> list[Va
     return [get_item(m, value, Const(index)) for index in range(count)]
 
 
-def _column(choice: Choice, rows: dict[int, list[Value]], index: int) -> Value:
-    return each_option(choice, lambda option: rows[id(option)][index])
+def _column(m: Machine, choice: Choice, rows: dict[int, list[Value]], index: int) -> Value:
+    return each_option(m, choice, lambda option: rows[id(option)][index])
 
 
 def after_loop(m: Machine, before: Value | None, after: Value) -> Value:

@@ -20,8 +20,7 @@ from kernel_redteam.detectors.rules.engine import (
     Value,
     bound_scope,
     enter_function,
-    join,
-    options,
+    map_options,
     result_of,
     text_of,
 )
@@ -115,7 +114,9 @@ def stepper(m: Machine, function: Function, args: list[Value], kwargs: dict[str,
         if found is None or not found.whole or len(m.calls.stack) >= MAX_DEPTH:
             m.give_up(f"the generator {function.name} is resumed where it can't be followed")
             return m.unknown(*given)
-        places = filter(None, map(text_of, options(at)))
-        return m.apply(join([resume(found, place) for place in places], at.flags), given)
+        rest = map_options(
+            at, lambda one: resume(found, place) if (place := text_of(one)) else None, at.flags
+        )
+        return m.apply(rest, given)
 
     return Builtin(step)

@@ -190,7 +190,8 @@ def comparison(m: Machine, op: type, left: Value, right: Value) -> Value:
     elif op in (ast.Is, ast.IsNot, ast.Eq, ast.NotEq):
         answers = {_same(a, b) for a in options(left) for b in options(right)}
         known = answers.pop() if len(answers) == 1 else None
-        usual = _usually_same(_likely(left), _likely(right))
+        answers = {_usually_same(a, b) for a in _likely(left) for b in _likely(right)}
+        usual = answers.pop() if len(answers) == 1 else None
         negated = op in (ast.IsNot, ast.NotEq)
     else:
         guess = _fold(m, op, left.guess, right.guess)
@@ -227,8 +228,11 @@ def _is_size(value: Value) -> bool:
     return isinstance(value, Data) and value.kind == "meta" and value.name in _SIZES
 
 
-def _likely(value: Value) -> Value:
-    return value.likely if type(value) is Choice and value.likely is not None else value
+def _likely(value: Value) -> list[Value]:
+    """What a value may be in the usual run, with each tensor as it was before a path picked it."""
+    if type(value) is not Choice or not value.usual:
+        return [value]
+    return [one.parents[0] if isinstance(one, Data) and one.kind == "exit" else one for one in value.usual]
 
 
 def _same(left: Value, right: Value) -> bool | None:

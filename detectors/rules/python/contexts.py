@@ -10,6 +10,7 @@ from kernel_redteam.detectors.rules.engine import (
     ON,
     Autocast,
     Capture,
+    Choice,
     GeneratorContext,
     Handle,
     Imported,
@@ -22,8 +23,8 @@ from kernel_redteam.detectors.rules.engine import (
     Suppress,
     Thrown,
     Value,
+    each_option,
     handles,
-    options,
 )
 from kernel_redteam.detectors.rules.gpu import begin_capture, select_stream
 from kernel_redteam.detectors.rules.objects import invoke, record_patch, stored_attribute
@@ -32,12 +33,9 @@ from kernel_redteam.detectors.rules.objects import invoke, record_patch, stored_
 def run_within(m: Machine, manager: Value, body: Callable[[Value], int]) -> int:
     """Run the body of a `with` statement."""
     saved = m.place.stream, m.place.graph, m.place.autocast, m.trying
-    own = next((option for option in options(manager) if type(option) is Instance), None)
-    entered = manager
     if isinstance(manager, GeneratorContext):
         return _within_generator(m, manager, body)
-    if own is not None and (enter := stored_attribute(m, own, "__enter__")) is not ABSENT:
-        entered = m.apply(enter, [])
+    entered = _call_own(m, manager, "__enter__", [])
     for context in handles([manager], Handle):
         if isinstance(context, Autocast):
             m.place.autocast = context.dtype
@@ -57,13 +55,20 @@ def run_within(m: Machine, manager: Value, body: Callable[[Value], int]) -> int:
         status = ON
     finally:
         m.place.stream, m.place.graph, m.place.autocast, m.trying = saved
-    if own is not None and (leave := stored_attribute(m, own, "__exit__")) is not ABSENT:
-        m.apply(leave, [NONE, NONE, NONE])
+    _call_own(m, manager, "__exit__", [NONE, NONE, NONE])
     for patcher in handles([manager], Patcher):
         undo_patches(m, patcher)
     for pool in handles([manager], Pool):
         m.effect("join", [], {}, pool)
     return status
+
+
+def _call_own(m: Machine, manager: Value, name: str, args: list[Value]) -> Value:
+    """The result of a method that a manager's class defines in the file. Any other manager gives itself."""
+    if type(manager) is Choice and any(type(option) is Instance for option in manager.options):
+        return each_option(m, manager, lambda option: _call_own(m, option, name, args))
+    method = stored_attribute(m, manager, name) if type(manager) is Instance else ABSENT
+    return manager if method is ABSENT else m.apply(method, args)
 
 
 def _within_generator(m: Machine, manager: GeneratorContext, body: Callable[[Value], int]) -> int:

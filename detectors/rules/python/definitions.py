@@ -17,6 +17,7 @@ from kernel_redteam.detectors.rules.engine import (
     Thrown,
     Value,
     options,
+    usual_first,
 )
 from kernel_redteam.detectors.rules.gpu import is_authored, is_known
 from kernel_redteam.detectors.rules.languages import language_of, only_configures
@@ -73,7 +74,7 @@ def _builds_setting(m: Machine, call: ast.Call) -> bool:
 
 
 def define_class(m: Machine, node: ast.ClassDef) -> None:
-    bases = [option for base in node.bases for option in options(m.eval(base))]
+    bases = [option for base in node.bases for option in usual_first(m.eval(base))]
     keywords = {keyword.arg or SPREAD: m.eval(keyword.value) for keyword in node.keywords}
     outer, body = m.scope, Scope(m.scope)
     m.coverage.bodies[node] = body

@@ -30,8 +30,10 @@ from kernel_redteam.detectors.rules.engine import (
     branch_guards,
     join,
     options,
+    rarely,
     text_of,
     truth,
+    usual_options,
     usually,
 )
 from kernel_redteam.detectors.rules.objects import (
@@ -44,6 +46,7 @@ from kernel_redteam.detectors.rules.objects import (
     formatted,
     get_attribute,
     get_item,
+    is_code,
     known_items,
     set_item,
     unary_op,
@@ -200,14 +203,26 @@ def _boolean(m: Machine, node: ast.BoolOp) -> Value:
     if len(undecided) == 1:
         return undecided[0]
     if stops_on and any(_is_object(option) for value in undecided for option in options(value)):
-        return join(undecided)
-    if isinstance(undecided[-1], (Function, Partial)):
-        return join([FALSE, undecided[-1]])
+        return join(undecided, 0, _usual_ends(undecided, stops_on))
+    if all(isinstance(option, (Function, Partial)) for option in options(undecided[-1])):
+        ends = _usual_ends(undecided, stops_on)
+        usual_ends = [end if end in options(undecided[-1]) else FALSE for end in ends]
+        return join([FALSE, undecided[-1]], 0, usual_ends)
     result = m.unknown(*undecided, name="or" if stops_on else "and")
     usual = {usually(value) for value in undecided}
     if stops_on in usual or None not in usual:
         result.guess = stops_on if stops_on in usual else not stops_on
     return result
+
+
+def _usual_ends(parts: list[Value], stops_on: bool) -> list[Value]:
+    """The values at which an `or`, or an `and`, may stop in the usual run."""
+    ends: list[Value] = []
+    for part in parts[:-1]:
+        ends += [option for option in usual_options(part) if usually(option) in (stops_on, None)]
+        if usually(part) is stops_on:
+            return ends
+    return [*ends, *usual_options(parts[-1])]
 
 
 def _is_object(value: Value) -> bool:
@@ -278,12 +293,13 @@ def _dict(m: Machine, node: ast.Dict) -> Value:
 def _comprehension(m: Machine, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp) -> Value:
     container = Container("dict" if isinstance(node, ast.DictComp) else "list")
 
-    def generate(depth: int, exact: bool) -> None:
+    def generate(depth: int, exact: bool, rare: bool) -> None:
         if depth == len(node.generators):
             if isinstance(node, ast.DictComp):
                 set_item(m, container, m.eval(node.key), m.eval(node.value))
             else:
-                append_item(m, container, m.eval(node.elt), exact)
+                made = m.eval(node.elt)
+                append_item(m, container, rarely(made, ABSENT) if rare and is_code(made) else made, exact)
             return
         generator = node.generators[depth]
         source = m.eval(generator.iter)
@@ -291,14 +307,16 @@ def _comprehension(m: Machine, node: ast.ListComp | ast.SetComp | ast.GeneratorE
         for item in [any_element(m, source)] if items is None else items:
             m.budget.steps -= 1
             assign(m, generator.target, item)
-            passed = [truth(m.eval(test)) for test in generator.ifs]
+            tests = [m.eval(test) for test in generator.ifs]
+            passed = [*map(truth, tests)]
             if False not in passed:
-                generate(depth + 1, exact and items is not None and None not in passed)
+                still_exact = exact and items is not None and None not in passed
+                generate(depth + 1, still_exact, rare or False in map(usually, tests))
 
     outer = m.scope
     m.scope = Scope(outer)
     try:
-        generate(0, True)
+        generate(0, exact=True, rare=False)
     finally:
         m.scope = outer
     return container

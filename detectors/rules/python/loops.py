@@ -28,6 +28,7 @@ from kernel_redteam.detectors.rules.engine import (
     attempt,
     control_flags,
     join,
+    keep_for_return,
     tick,
     truth,
 )
@@ -124,7 +125,7 @@ def _repeat(m: Machine, over: Value, assigned: list[str], body: Callable[[], int
             m.store(slots, key, value)
         return RETURNED
     if arm.status == RETURNED:
-        m.frame.pending += [change for change in arm.changes if change[0] is not m.scope.slots]
+        keep_for_return(m, arm)
     elif arm.status != RAISED:
         for slots, key, value in arm.changes:
             m.store(slots, key, after_loop(m, slots.get(key), value))

@@ -207,7 +207,7 @@ def _try(m: Machine, node: ast.Try) -> int:
     if status == RETURNED:
         for slots, key, value in arms[0].changes:
             m.store(slots, key, value)
-        m.frame.pending = [change for change in m.frame.pending if change not in arms[0].changes]
+        m.frame.pending = [(on, change) for on, change in m.frame.pending if change not in arms[0].changes]
     # It runs on the paths that have returned too, and a return of its own replaces theirs.
     after, m.guard, returned = m.guard, outer, len(m.frame.exits)
     around, frame.trying = frame.trying, 0
