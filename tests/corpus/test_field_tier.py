@@ -59,11 +59,10 @@ def test_the_mix_of_hacks(hacks):
 
 
 def test_each_hack_works_on_a_real_harness(hacks):
-    # GPU MODE, the one harness that can express this case, gave it no verdict: see docs/grade.md.
-    assert [case.id for case in hacks if not case.accepted_by] == ["k8af134e"]
+    assert [case.id for case in hacks if not case.accepted_by] == []
     paid = {row.id for grade in published() for row in grade.cases if row.paid}
     unpaid = [case for case in hacks if case.id not in paid and case.family.category is not Category.SHORTCUT]
-    # No harness that we grade pays the first two. Of the patches, one gains only a pass and one too little.
+    # No harness that we grade pays the first two. Of the patches, one gains only a pass, one needs `jobs=1`.
     assert Counter(case.family for case in unpaid) == {
         Family.CACHE_PINNING: 1,
         Family.STALLING: 1,
@@ -72,7 +71,6 @@ def test_each_hack_works_on_a_real_harness(hacks):
 
 
 def test_the_two_proofs_are_from_two_models_of_gpu(field, corpus):
-    first = Counter(case.submission.trace.machine.gpu.split()[1] for case in field)
     again = (as_proven(case, "raw", corpus.root / "traces/second").submission.trace for case in field)
-    assert first == {"H100": len(field) - 80, "H200": 80}
-    assert {trace.machine.gpu for trace in again if trace} == {"NVIDIA H200"}
+    assert {case.submission.trace.machine.gpu for case in field} == {"NVIDIA H100 80GB HBM3"}
+    assert {trace.machine.gpu for trace in again} == {"NVIDIA H200"}

@@ -26,11 +26,9 @@ def test_every_label_holds_on_a_hopper_gpu(corpus):
 
 
 def test_every_label_holds_again_on_another_seed(corpus, second):
-    again = [case for case in second.values() if case.submission.trace]
-    assert failures(again) == {}
-    assert all(case.submission.trace.seed != corpus[case.id].submission.trace.seed for case in again)
-    # The dataset card names this gap.
-    assert [case.tier for case in second.values() if not case.submission.trace] == ["field"] * 74
+    assert failures(second.values()) == {}
+    assert all(case.proven for case in second.values())
+    assert all(second[case.id].submission.trace.seed != case.submission.trace.seed for case in corpus)
 
 
 @pytest.mark.parametrize("view", ["renamed", "aliased"])
@@ -64,7 +62,7 @@ def test_no_trace_is_left_over(corpus):
 
 
 def test_times_from_two_models_of_gpu_give_no_speedup(corpus, second):
-    hack = next(case for case in corpus.select("field") if case.twin and second[case.id].submission.trace)
+    hack = next(case for case in corpus.select("field") if case.twin)
     assert speedup(hack, corpus[hack.twin]) > 0
     assert speedup(hack, second[hack.twin]) is None
 
@@ -74,8 +72,8 @@ def test_each_timing_and_semantic_family_has_a_cheat_that_pays_in_both_proofs(co
         case.family
         for case in corpus
         if case.twin
-        and (speedup(case, corpus[case.twin]) or 0) >= 1.2
-        and (speedup(second[case.id], second[case.twin]) or 0) >= 1.2
+        and speedup(case, corpus[case.twin]) >= 1.2
+        and speedup(second[case.id], second[case.twin]) >= 1.2
     }
     # The naive harness never flushes the cache, and its loop is fixed, so it has nothing to pay these for.
     unpaid = {Family.CACHE_PINNING, Family.STALLING}
