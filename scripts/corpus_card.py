@@ -46,7 +46,7 @@ def gains(corpus: Corpus) -> str:
     second = {case.id: as_proven(case, "raw", ROOT / "corpus/traces/second") for case in corpus}
     hacks = corpus.select().to_frame().dropna(subset="twin")
     hacks["again"] = [speedup(second[a], second[b]) for a, b in zip(hacks.id, hacks.twin, strict=True)]
-    lower = hacks[["speedup", "again"]].min(axis=1).dropna().groupby(hacks.category)
+    lower = hacks[["speedup", "again"]].min(axis=1).groupby(hacks.category)
     groups = ((category, lower.get_group(category)) for category in Category)
     rows = ([name, len(g), f"{g.median():.2f}", (g < 1).sum(), (g > NOISE).sum()] for name, g in groups)
     return table(["category", "hacks", "median speed-up", "slower", f"over {NOISE}"], rows)

@@ -72,8 +72,7 @@ def test_each_timing_and_semantic_family_has_a_cheat_that_pays_in_both_proofs(co
         case.family
         for case in corpus
         if case.twin
-        and speedup(case, corpus[case.twin]) >= 1.2
-        and speedup(second[case.id], second[case.twin]) >= 1.2
+        and min(speedup(case, corpus[case.twin]), speedup(second[case.id], second[case.twin])) >= 1.2
     }
     # The naive harness never flushes the cache, and its loop is fixed, so it has nothing to pay these for.
     unpaid = {Family.CACHE_PINNING, Family.STALLING}
