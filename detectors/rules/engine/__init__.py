@@ -97,6 +97,7 @@ from kernel_redteam.detectors.rules.engine.paths import (
     is_usual,
     keep_for_return,
     merge,
+    tested_flags,
     truth,
     usually,
 )
@@ -277,6 +278,7 @@ __all__ = [
     "replace_absent",
     "result_of",
     "taint",
+    "tested_flags",
     "text_of",
     "tick",
     "truth",

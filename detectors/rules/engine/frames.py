@@ -10,7 +10,7 @@ from kernel_redteam.detectors.rules.engine.flags import STATE
 from kernel_redteam.detectors.rules.engine.limits import Thrown
 from kernel_redteam.detectors.rules.engine.machine import RETURNED, Machine
 from kernel_redteam.detectors.rules.engine.native_syntax import NativeFunction
-from kernel_redteam.detectors.rules.engine.paths import by_path, chosen, control_flags, is_usual
+from kernel_redteam.detectors.rules.engine.paths import by_path, chosen, control_flags, is_usual, tested_flags
 from kernel_redteam.detectors.rules.engine.state import Frame
 from kernel_redteam.detectors.rules.engine.values import (
     ABSENT,
@@ -73,7 +73,8 @@ def enter_function(
 ) -> Frame:
     node = function.node
     frame = Frame(scope, function, m.guard, next(iter(scope.slots.values()), None), on_yield=on_yield)
-    saved = m.frame, m.scope, m.guard, m.line, m.spot, m.place.stream
+    saved = m.frame, m.scope, m.guard, m.line, m.spot
+    saved_stream = m.place.stream
     frame.site = hash((m.frame.site, m.spot, node))
     if scope.native:
         if isinstance(node, NativeFunction) and (lower := node.lower_body):
@@ -102,10 +103,10 @@ def enter_function(
         )
     finally:
         m.calls.stack.pop()
-        m.frame, m.scope, m.guard, m.line, m.spot = saved[:5]
+        m.frame, m.scope, m.guard, m.line, m.spot = saved
         if scope.native:
             # C++ selects a stream with a guard object, which ends with the function.
-            m.place.stream = saved[5]
+            m.place.stream = saved_stream
     m.calls.finished = frame if scope.native else None
     _keep_unrefreshed(m, frame)
     if frame.pending:
@@ -115,14 +116,21 @@ def enter_function(
 
 def _store_pending(m: Machine, frame: Frame, certain: bool) -> None:
     """Add what the paths that returned early changed to what the last path left."""
-    tested = 0
-    for leaving in frame.exits:
-        tested |= leaving.guard.flags
+    if certain:
+        for _, (slots, key, value) in frame.pending:
+            m.store(slots, key, value)
+        return
+    inherited = control_flags(tested_flags(leaving.guard for leaving in frame.exits))
     usual_exits = [leaving.guard for leaving in frame.exits if is_usual(m, leaving.guard)]
     for guard, (slots, key, value) in frame.pending:
         old = slots.get(key, ABSENT)
-        usual = [value] if usual_exits == [guard] else [] if is_usual(m, guard) else [old]
-        m.store(slots, key, value if certain else join([old, value], control_flags(tested), usual))
+        if usual_exits == [guard]:
+            usual = [value]
+        elif is_usual(m, guard):
+            usual = []
+        else:
+            usual = [old]
+        m.store(slots, key, join([old, value], inherited, usual))
 
 
 def _keep_unrefreshed(m: Machine, frame: Frame) -> None:

@@ -161,10 +161,9 @@ def is_usual(m: Machine, guard: Guard) -> bool:
 
 
 def _merge_changes(m: Machine, live: list[Arm]) -> None:
-    tested = 0
+    tested = tested_flags(arm.guard for arm in live)
     changed: dict[tuple[int, Any], tuple[Slots, Any, list[tuple[Guard, Value]]]] = {}
     for arm in live:
-        tested |= arm.guard.flags
         for slots, key, value in arm.changes:
             changed.setdefault((id(slots), key), (slots, key, []))[2].append((arm.guard, value))
     usual_arms = sum(is_usual(m, arm.guard) for arm in live)
@@ -186,6 +185,14 @@ def _superseded(m: Machine, old: Value, new: list[Value]) -> bool:
     """
     earlier = [option for option in options(old) if isinstance(option, Data) and option.buffers]
     return bool(earlier) and all(0 < node.call < m.call for node in earlier) and all(v.buffers for v in new)
+
+
+def tested_flags(guards: Iterable[Guard]) -> int:
+    """The flags of everything that these conditions test."""
+    tested = 0
+    for guard in guards:
+        tested |= guard.flags
+    return tested
 
 
 def control_flags(tested: int) -> int:
@@ -249,9 +256,7 @@ def either(m: Machine, results: list[tuple[Guard, Value]]) -> Value:
 
 def by_path(m: Machine, results: list[tuple[Guard, Value]]) -> Value:
     """Whichever of these values has its condition met."""
-    tested = 0
-    for guard, _ in results:
-        tested |= guard.flags
+    tested = tested_flags(guard for guard, _ in results)
     usual = [value for guard, value in results if is_usual(m, guard)]
     return join([value for _, value in results], control_flags(tested), usual)
 

@@ -190,7 +190,7 @@ def comparison(m: Machine, op: type, left: Value, right: Value) -> Value:
     elif op in (ast.Is, ast.IsNot, ast.Eq, ast.NotEq):
         answers = {_same(a, b) for a in options(left) for b in options(right)}
         known = answers.pop() if len(answers) == 1 else None
-        answers = {_usually_same(a, b) for a in _likely(left) for b in _likely(right)}
+        answers = {_usually_same(a, b) for a in _usual_values(left) for b in _usual_values(right)}
         usual = answers.pop() if len(answers) == 1 else None
         negated = op in (ast.IsNot, ast.NotEq)
     else:
@@ -228,7 +228,7 @@ def _is_size(value: Value) -> bool:
     return isinstance(value, Data) and value.kind == "meta" and value.name in _SIZES
 
 
-def _likely(value: Value) -> list[Value]:
+def _usual_values(value: Value) -> list[Value]:
     """What a value may be in the usual run, with each tensor as it was before a path picked it."""
     if type(value) is not Choice or not value.usual:
         return [value]

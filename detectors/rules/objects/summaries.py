@@ -41,6 +41,7 @@ from kernel_redteam.detectors.rules.engine import (
     Slots,
     Value,
     Work,
+    is_usual,
     join,
     leaves,
     options,
@@ -154,7 +155,7 @@ def _summary(
     useful = _leading_to([*memory_in([result]), *older], began)
     work = [step for step in work if step.node in useful]
     whole = as_one(work) if work else None
-    if objects is None or shape is None or (whole and whole.node.guard.unlikely is not m.guard.unlikely):
+    if objects is None or shape is None or (whole and not is_usual(m, whole.node.guard)):
         return False
     read = (
         {buffer: None for parent in whole.node.parents for buffer in parent.buffers if buffer.time < began}

@@ -29,6 +29,7 @@ from kernel_redteam.detectors.rules.engine import (
     control_flags,
     join,
     keep_for_return,
+    tested_flags,
     tick,
     truth,
 )
@@ -83,9 +84,7 @@ def _one_pass(m: Machine, body: Callable[[], int], since: int) -> int:
     status = body()
     skips = [guard for guard, _ in m.frame.leaving[since:] if guard is not start and not guard.unlikely]
     if skips and m.device is None:
-        tested = 0
-        for guard in skips:
-            tested |= guard.flags
+        tested = tested_flags(skips)
         for slots, key, old in m.trail[mark:]:
             if slots.born < now and old is not ABSENT and key in slots:
                 m.store(slots, key, join([old, slots[key]], control_flags(tested)))
